@@ -1,0 +1,1 @@
+"""Frozen records and closed sets. Imports nothing from the other layers."""

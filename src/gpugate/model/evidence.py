@@ -1,0 +1,146 @@
+"""What one attempt at a gate left behind. Records say what happened, never what it means."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gpugate.model.words import Cause, Kind
+
+
+class Obstacle(Struct, frozen=True):
+    cause: Cause
+    line: str  # the evidence, in the words of whatever refused
+
+
+class Ending(StrEnum):
+    EXITED = "exited"
+    TIMEOUT = "timeout"
+    INTERRUPTED = "interrupted"
+
+
+class Exit(Struct, frozen=True):
+    ending: Ending
+    status: int | None  # negative for a signal; None unless the command exited
+    seconds: float
+
+
+class SourceLine(Struct, frozen=True):
+    number: int
+    text: str
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    kind: Kind
+    message: str  # the report's first line
+    kernel: str | None = None
+    file: str | None = None  # relative to the project's root when it lies inside
+    line: int | None = None
+    count: int = 1
+    test: str | None = None
+    case: str | None = None  # the GoogleTest case
+    other_tests: tuple[str, ...] = ()
+    source: tuple[SourceLine, ...] = ()  # `line` and its neighbours
+    frames: tuple[str, ...] = ()  # host frames, innermost first
+    report: str = ""  # the first occurrence, as the tool printed it
+    reproduce: tuple[str, ...] = ()
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """What a check's log says."""
+
+    findings: tuple[Finding, ...] = ()
+    refusal: Obstacle | None = None  # a process went unchecked
+    gap: Obstacle | None = None  # checking began but fell short: cut off, an internal error, a limit
+    completed: int = 0  # runs that reached their summary and were not refused
+    unprinted: int = 0  # errors that the summary counts beyond those printed
+
+
+class Launches(Struct, frozen=True):
+    count: int
+    shared_memory: bool  # some launch had static or dynamic shared memory, or that is unknown
+
+
+class Activity(Struct, frozen=True, kw_only=True):
+    """What the witness saw in one stretch of a run."""
+
+    calls: int = 0  # driver calls of any kind
+    kernels: dict[str, Launches] = {}  # by mangled name
+
+    @property
+    def launches(self) -> int:
+        return sum(kernel.count for kernel in self.kernels.values())
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    UNFINISHED = "unfinished"  # it began and never reported
+
+
+class TestResult(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    __test__ = False
+
+    id: str
+    outcome: Outcome
+    seconds: float = 0.0
+    message: str = ""
+    calls: int = 0
+    launches: int = 0
+    fixture_launches: int = 0  # those of `launches` made in set-up and tear-down
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    """One command of a gate, and everything read from it."""
+
+    command: tuple[str, ...]
+    exit: Exit
+    output: str = ""  # the end of what it printed
+    complaint: str | None = None  # the runner's own failure, beside those of its tests
+    tests: tuple[TestResult, ...] = ()
+    activity: Activity = Activity()
+    readings: tuple[Reading, ...] = ()
+
+
+class Canary(Struct, frozen=True):
+    fault: Process
+    twin: Process
+    expected: tuple[Kind, ...]  # any of these counts as catching the fault
+
+
+class Provenance(Struct, frozen=True, kw_only=True):
+    toolchain: str = ""
+    identity: str = ""  # its digest or versions
+    machine: str = ""
+    gpu: str | None = None
+    driver: str | None = None
+    sanitizer: str | None = None
+
+
+class Samples(Struct, frozen=True):
+    """A benchmark's seconds by rung, one table for each pass."""
+
+    baseline: tuple[dict[str, tuple[float, ...]], ...]
+    candidate: tuple[dict[str, tuple[float, ...]], ...]
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    gate: str
+    run: str
+    provenance: Provenance = Provenance()
+    seconds: float = 0.0
+    obstacle: Obstacle | None = None  # what kept the attempt from starting or from ending
+    canary: Canary | None = None
+    witnessed: bool = False  # the canary's launch registered on the witness
+    processes: tuple[Process, ...] = ()
+    collected: tuple[str, ...] = ()  # every test that the runner found, other shards' included
+    left_out: dict[str, str] = {}  # test, and the reason
+    kernels_left_out: dict[str, str] = {}  # mangled name, and the reason
+    plain_launchers: dict[str, bool] = {}  # tests that launched in the plain run; true if outside their fixtures
+    built_kernels: tuple[str, ...] = ()
+    instrumented: dict[str, tuple[str, ...]] = {}  # binaries that the tests loaded, and their host sanitizers
+    sanitizer_suppressions: str = ""  # the digest of the file that the sanitizer was given
+    samples: Samples | None = None
+    cached: bool = False
+    notes: tuple[str, ...] = ()
+    files: dict[str, str] = {}  # the logs beside this record, and their digests

@@ -1,0 +1,144 @@
+"""What the config asks for: the gates, and the rules by which they are judged."""
+
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+from gpugate.model.words import FORMAT, Cause, Kind
+
+Words = tuple[str, ...]
+
+BUILD, TESTS, BENCHMARK = "build", "tests", "benchmark"
+
+
+class ToolchainSpec(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["host", "wheels", "container"]
+    image: str | None = None
+    dockerfile: str | None = None  # relative to the root; its folder is the build context
+    packages: Words = ()  # wheels: pinned requirements in place of the embedded ones
+    network: bool = False
+
+
+class CMake(Struct, frozen=True, kw_only=True):
+    source: str = "."
+    preset: str | None = None
+    options: dict[str, str] = {}
+    targets: Words = ()
+
+
+class Variant(Struct, frozen=True, kw_only=True):
+    name: str
+    toolchains: Words = ("host",)
+    build: Words = ()
+    cmake: CMake | None = None
+    env: dict[str, str] = {}
+    device: bool = True
+    python: str | None = None
+    sanitizers: Words = ()
+    inputs: Words = ()
+    timeout: float = 3600
+
+
+class Suite(Struct, frozen=True, kw_only=True):
+    name: str
+    runner: str
+    args: Words
+    env: dict[str, str] = {}
+    timeout: float = 600
+    require: Words = ()
+    max_skips: int | None = None
+    serial: bool = False
+    workers: int | None = None
+    expect_api_errors: bool = False
+
+
+class CheckOptions(Struct, frozen=True, kw_only=True):
+    select: Words = ()
+    flags: Words = ()
+    timeout_factor: float | None = None
+    leave_out: dict[str, str] = {}  # a glob of test ids, and the reason
+    alignment: int = 256
+    start_flush: bool = False
+
+
+class Benchmark(Struct, frozen=True, kw_only=True):
+    name: str
+    baseline: Variant
+    baseline_ref: str | None = None  # a git ref at which `baseline` is built
+    command: Words
+    rule: Literal["faster", "not-slower"]
+    passes: int = 5
+    tolerance: float = 0.05
+    timeout: float = 600
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    id: str
+    variant: Variant
+    check: str
+    device: bool = False
+    suite: Suite | None = None
+    options: CheckOptions = CheckOptions()
+    benchmark: Benchmark | None = None
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    optional: Words = ()
+    toolchains: Words = ()
+
+
+class Waiver(Struct, frozen=True, kw_only=True):
+    gate: str
+    cause: Cause
+    reason: str
+    expires: date
+
+
+class Suppression(Struct, frozen=True, kw_only=True):
+    """Hides the findings that match every field given. All but `kind` are globs."""
+
+    name: str
+    reason: str
+    kind: Kind | None = None
+    gate: str | None = None
+    kernel: str | None = None
+    file: str | None = None
+    test: str | None = None
+    message: str | None = None
+    frame: str | None = None  # any one of the finding's host frames
+    expires: date | None = None
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    policies: dict[str, Policy] = {}
+    waivers: tuple[Waiver, ...] = ()
+    suppressions: tuple[Suppression, ...] = ()
+    sanitizer_suppressions: str = ""  # the text of the sanitizer's own suppression file
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    gates: tuple[Gate, ...]
+    toolchains: dict[str, ToolchainSpec] = {}
+    rules: Rules = Rules()
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    commit: str | None = None
+    dirty: bool = False
+    files: dict[str, str] = {}  # path from the root, and the digest of its content
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """A result folder's `plan.json`, written before anything runs."""
+
+    format: int = FORMAT
+    id: str
+    started: float
+    plan: Plan
+    source: Source
+    selected: Words = ()
+    shard: tuple[int, int] | None = None
+    job: str | None = None  # the same for every attempt of one CI job
+    attempt: int = 1
