@@ -1,0 +1,52 @@
+"""Mark what a run starts with its owner, so that a later run can remove what a killed one left."""
+
+import os
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from gpugate.model.plan import ToolchainSpec
+
+_PROC = Path("/proc")
+
+
+def owner() -> str:
+    """This process, told apart from any other on any machine."""
+    return f"{_realm()}/{os.getpid()}/{_birth(os.getpid())}"
+
+
+def is_dead(mark: str) -> bool:
+    """True only if we can see that this owner has ended: another machine's or user's may be alive."""
+    realm, _, process = mark.partition("/")
+    pid, _, birth = process.partition("/")
+    return realm == _realm() and pid.isdecimal() and _birth(int(pid)) != birth
+
+
+def process_marks(root: Path) -> dict[str, str]:
+    return {"GPUGATE_OWNER": f"{owner()} {root}"}
+
+
+def sweep(root: Path, specs: Iterable[ToolchainSpec]) -> None:
+    """Remove the processes and containers of runs that were killed."""
+    for process in _PROC.glob("[0-9]*"):
+        with suppress(OSError):
+            _, _, rest = (b"\0" + (process / "environ").read_bytes()).partition(b"\0GPUGATE_OWNER=")
+            mark, _, folder = os.fsdecode(rest.partition(b"\0")[0]).partition(" ")
+            if folder == str(root) and int(process.name) != os.getpid() and is_dead(mark):
+                os.kill(int(process.name), signal.SIGKILL)
+
+
+def _realm() -> str:
+    """The boot, the PID namespace and the user, within which a PID can be looked up."""
+    boot = (_PROC / "sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}:{(_PROC / 'self/ns/pid').stat().st_ino}:{os.getuid()}"
+
+
+def _birth(pid: int) -> str | None:
+    """When a live process started, in clock ticks since boot; unlike a wall-clock time, it is never adjusted."""
+    try:
+        state, *fields = (_PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state == "Z" else fields[18]
