@@ -1,5 +1,6 @@
 """What one attempt at a gate left behind. Records say what happened, never what it means."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -100,6 +101,7 @@ class Process(Struct, frozen=True, kw_only=True):
     tests: tuple[TestResult, ...] = ()
     activity: Activity = Activity()
     readings: tuple[Reading, ...] = ()
+    instrumented: dict[str, tuple[str, ...]] = {}  # built binaries that it loaded, and their host sanitizers
 
 
 class Canary(Struct, frozen=True):
@@ -130,17 +132,29 @@ class Evidence(Struct, frozen=True, kw_only=True):
     provenance: Provenance = Provenance()
     seconds: float = 0.0
     obstacle: Obstacle | None = None  # what kept the attempt from starting or from ending
-    canary: Canary | None = None
+    canaries: tuple[Canary, ...] = ()
     witnessed: bool = False  # the canary's launch registered on the witness
     processes: tuple[Process, ...] = ()
     collected: tuple[str, ...] = ()  # every test that the runner found, other shards' included
+    shard: tuple[int, int] | None = None
+    elsewhere: tuple[str, ...] = ()  # tests that this run left to other runs
     left_out: dict[str, str] = {}  # test, and the reason
     kernels_left_out: dict[str, str] = {}  # mangled name, and the reason
     plain_launchers: dict[str, bool] = {}  # tests that launched in the plain run; true if outside their fixtures
     built_kernels: tuple[str, ...] = ()
-    instrumented: dict[str, tuple[str, ...]] = {}  # binaries that the tests loaded, and their host sanitizers
     sanitizer_suppressions: str = ""  # the digest of the file that the sanitizer was given
     samples: Samples | None = None
     cached: bool = False
     notes: tuple[str, ...] = ()
     files: dict[str, str] = {}  # the logs beside this record, and their digests
+
+
+def combined(activities: Iterable[Activity]) -> Activity:
+    calls = 0
+    kernels: dict[str, Launches] = {}
+    for activity in activities:
+        calls += activity.calls
+        for name, new in activity.kernels.items():
+            old = kernels.get(name, Launches(0, False))
+            kernels[name] = Launches(old.count + new.count, old.shared_memory or new.shared_memory)
+    return Activity(calls=calls, kernels=kernels)

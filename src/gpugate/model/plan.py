@@ -9,7 +9,7 @@ from gpugate.model.words import FORMAT, Cause, Kind
 
 Words = tuple[str, ...]
 
-BUILD, TESTS, BENCHMARK = "build", "tests", "benchmark"
+BUILD, TESTS, HOSTSAN, BENCHMARK = "build", "tests", "hostsan", "benchmark"
 
 
 class ToolchainSpec(Struct, frozen=True, kw_only=True):
@@ -39,6 +39,10 @@ class Variant(Struct, frozen=True, kw_only=True):
     sanitizers: Words = ()
     inputs: Words = ()
     timeout: float = 3600
+
+    @property
+    def builds(self) -> bool:
+        return bool(self.build or self.cmake)
 
 
 class Suite(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,83 @@
+"""The contract between a suite runner and a check. The engine introduces them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from gpugate.model.evidence import Activity, Exit, Process, Reading
+from gpugate.model.plan import Suite, Words
+from gpugate.model.step import Step, Toolchain
+
+LOGS, WITNESS = "logs", "witness"
+"""In a process's folder: where the check's tool writes its reports, and where the witness counts."""
+
+
+class Wrapping(Struct, frozen=True, kw_only=True):
+    """What puts one command under a check."""
+
+    prefix: Words = ()
+    env: dict[str, str] = {}
+    prepend: dict[str, str] = {}
+
+
+class Timeline(Struct, frozen=True, kw_only=True):
+    """Which test of a process was running when."""
+
+    marks: dict[int, str] = {}  # the witness's mark, and its test
+    written: dict[str, list[tuple[int, str | None]]] = {}  # a log, and the test that wrote it up to each size
+    otherwise: str | None = None
+
+
+class Observation(Struct, frozen=True, kw_only=True):
+    status: int | None  # the program's own exit status, if the check lets it be known
+    readings: tuple[Reading, ...] = ()
+    activity: dict[int, Activity] = {}  # by mark
+    instrumented: dict[str, Words] = {}
+
+
+class Harness(Protocol):
+    def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
+        """Prepare `folder` for one process. With `keep_status`, findings leave the exit status alone."""
+
+    def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
+        """Read what the process left in `folder`."""
+
+
+class Share(Struct, frozen=True, kw_only=True):
+    """Which of the collected tests one job takes."""
+
+    only: Words | None = None
+    without: Words = ()
+    shard: tuple[int, int] | None = None  # every Nth test in the order of their ids
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """One run of a suite, or of a share of it, under one check."""
+
+    suite: Suite  # with its placeholders filled in
+    check: str
+    select: Words
+    leave_out: dict[str, str]  # a glob, and the reason
+    share: Share
+    timeout_factor: float
+    python: str
+    root: Path
+    build: Path
+    folder: Path
+    toolchain: Toolchain
+    harness: Harness
+    run: Callable[[Step], Exit]  # adds the variant's environment and folders
+
+    @property
+    def timeout(self) -> float:
+        return self.suite.timeout * self.timeout_factor
+
+
+class JobResult(Struct, frozen=True, kw_only=True):
+    processes: tuple[Process, ...]
+    collected: Words = ()
+    left_out: dict[str, str] = {}
+    elsewhere: Words = ()  # the other shards' tests
+    notes: Words = ()
