@@ -1,0 +1,15 @@
+"""Reports format a judged plan and never decide. A new one is a file and a line here."""
+
+from collections.abc import Callable
+
+from gpugate.model.status import Status
+from gpugate.reports import badge, junit, page, sarif, status_json, summary
+
+REPORTS: dict[str, Callable[[Status], bytes]] = {
+    "status.json": status_json.render,
+    "junit.xml": junit.render,
+    "summary.md": summary.render,
+    "findings.sarif": sarif.render,
+    "report.html": page.render,
+    "badge.svg": badge.render,
+}

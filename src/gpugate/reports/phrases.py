@@ -1,0 +1,260 @@
+"""The wording that every report shares. What comes back may hold users' text: each report escapes it its own way."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from gpugate.model.evidence import Finding, Outcome, Provenance, TestResult
+from gpugate.model.status import Counts, GateStatus, Rung, Status
+from gpugate.model.words import Verdict
+from gpugate.reports.text import excerpt, one_line
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+NOT_A_PASS = "Nothing here should be read as having passed these gates."
+_WORDS = {
+    Verdict.PASSED: "passed",
+    Verdict.FAILED: "FAILED",
+    Verdict.DID_NOT_RUN: "DID NOT RUN",
+    Verdict.INCOMPLETE: "INCOMPLETE",
+}
+
+
+def group(gates: Iterable[GateStatus], keys: Callable[[GateStatus], Iterable[Key]]) -> dict[Key, list[GateStatus]]:
+    """So that what holds for many gates is said once."""
+    groups: dict[Key, list[GateStatus]] = {}
+    for gate in gates:
+        for key in dict.fromkeys(keys(gate)):
+            groups.setdefault(key, []).append(gate)
+    return groups
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Collection[Item], limit: int, show: Callable[[Item], str] = str) -> list[str]:
+    """The first few items, and a word on the rest."""
+    rest = [f"and {len(items) - limit:,} more (see status.json)"] if len(items) > limit else []
+    return [*map(show, islice(items, limit)), *rest]
+
+
+def names(gates: Sequence[GateStatus], limit: int = 2) -> str:
+    shown = ", ".join(gate.id for gate in gates[:limit])
+    return shown if len(gates) <= limit else f"{gates[0].id} and {len(gates) - 1:,} more"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def word(gate: GateStatus) -> str:
+    return _WORDS[gate.verdict]
+
+
+def label(gate: GateStatus) -> str:
+    return f"{word(gate)} ({gate.cause})" if gate.cause else word(gate)
+
+
+def unproven(gate: GateStatus) -> bool:
+    return gate.verdict in (Verdict.DID_NOT_RUN, Verdict.INCOMPLETE)
+
+
+def standing(gate: GateStatus) -> str:
+    """What the policy makes of an unproven gate."""
+    if not unproven(gate):
+        return ""
+    if gate.required:
+        return "required"
+    return "waived" if gate.waiver else "optional"
+
+
+def remedy(gate: GateStatus) -> str:
+    return gate.remedy or (gate.cause.remedy if gate.cause else "")
+
+
+def by_cause(gates: Iterable[GateStatus]) -> list[list[GateStatus]]:
+    """The unproven gates, those that block first, grouped by verdict, cause and standing."""
+    ordered = sorted(filter(unproven, gates), key=lambda gate: not gate.required)
+    return list(group(ordered, lambda gate: [(label(gate), standing(gate), remedy(gate))]).values())
+
+
+def details(gates: Iterable[GateStatus]) -> dict[str, list[GateStatus]]:
+    return group(gates, lambda gate: [gate.detail] if gate.detail else [])
+
+
+def tally(gates: Iterable[GateStatus]) -> str:
+    total = Counter(gate.verdict for gate in gates)
+    incomplete = f"{total[Verdict.INCOMPLETE]:,} INCOMPLETE, " if total[Verdict.INCOMPLETE] else ""
+    return (
+        f"{count(total[Verdict.PASSED], 'gate')} passed, {total[Verdict.FAILED]:,} failed, {incomplete}"
+        f"{total[Verdict.DID_NOT_RUN]:,} did NOT run"
+    )
+
+
+def ruling(status: Status, ok: bool) -> str:
+    policy = f"Policy {status.policy}" if status.policy else "The default policy"
+    return f"{policy} is {'met' if ok else 'NOT met'}"
+
+
+def headline(status: Status) -> str:
+    return f"{ruling(status, status.ok)}: {tally(status.gates)}."
+
+
+def all_passed(status: Status) -> bool:
+    return status.ok and {gate.verdict for gate in status.gates} == {Verdict.PASSED}
+
+
+def source(status: Status) -> str:
+    state = "dirty: it has uncommitted changes" if status.dirty else "clean"
+    tree = f"Commit {status.commit} ({state})" if status.commit else f"No commit{' (dirty)' if status.dirty else ''}"
+    return f"{tree}; policy from {status.policy_from}." if status.policy_from else f"{tree}."
+
+
+def setups(gates: Iterable[GateStatus]) -> dict[Provenance, list[GateStatus]]:
+    return group(gates, lambda gate: [where for where in gate.provenance if where != Provenance()])
+
+
+def setup(where: Provenance) -> str:
+    return (
+        f"toolchain {where.toolchain or 'none'}{f' ({where.identity})' if where.identity else ''}"
+        f"{f' on {where.machine}' if where.machine else ''}; "
+        f"GPU {where.gpu or 'none'}, driver {where.driver or 'none'}, sanitizer {where.sanitizer or 'none'}"
+    )
+
+
+def counts(tests: Counts) -> str:
+    failed = f"{tests.failed:,} failed, " if tests.failed else ""
+    return (
+        f"{count(tests.ran, 'test')} ran, {failed}{tests.skipped:,} skipped, {tests.launched:,} launched kernels, "
+        f"{tests.left_out:,} left out"
+    )
+
+
+def total(gates: Sequence[GateStatus]) -> Counts:
+    return Counts(**{name: sum(getattr(gate.counts, name) for gate in gates) for name in Counts.__struct_fields__})
+
+
+def has_tests(gate: GateStatus) -> bool:
+    return gate.counts != Counts()
+
+
+def failed_tests(gate: GateStatus) -> list[TestResult]:
+    return [test for test in gate.tests if test.outcome in (Outcome.FAILED, Outcome.UNFINISHED)]
+
+
+def remarks(gate: GateStatus) -> Iterator[str]:
+    """All that qualifies a gate's verdict."""
+    if gate.waiver and standing(gate) == "waived":
+        yield f"Waived for {gate.waiver.cause} (expires {gate.waiver.expires}): {gate.waiver.reason}"
+    if gate.rerun:
+        yield "Re-run: this replaces an earlier attempt of the same CI job"
+    for hidden in gate.suppressed:
+        yield f"Suppression {hidden.name} hid {hidden.count:,}: {hidden.reason}"
+    yield from some(gate.tolerated, 5, lambda found: f"Tolerated {title(found)}: {found.message}")
+    yield from some(gate.left_out.items(), 20, lambda item: f"Left out {count(item[1], 'test')}: {item[0]}")
+    for reason, number in Counter(gate.kernels_left_out.values()).items():
+        yield f"Left out {count(number, 'kernel')}: {reason}"
+    yield from (f"Note: {note}" for note in gate.notes)
+
+
+def notes(gates: Iterable[GateStatus]) -> list[str]:
+    """Each remark once, with the gates of which it holds."""
+    return [f"{one_line(text, 700)} ({names(members, 1)})" for text, members in group(gates, remarks).items()]
+
+
+def cautions(status: Status) -> Iterator[str]:
+    """What a reviewer must know of the plan as a whole."""
+    accepted = "accepted by a maintainer" if status.loosening_accepted else "NOT accepted"
+    yield from (f"Loosened ({accepted}): {change}" for change in status.loosened)
+    yield from (f"Warning: {warning}" for warning in status.warnings)
+
+
+def never_launched(status: Status, limit: int) -> Iterator[str]:
+    for variant, kernels in status.never_launched.items():
+        if kernels:
+            yield f"Built in {variant} and never launched: {', '.join(some(kernels, limit))}"
+
+
+def overview(status: Status) -> list[str]:
+    """For reports with no layout of their own."""
+    where = [f"{count(len(gates), 'gate')} with {setup(key)}" for key, gates in setups(status.gates).items()]
+    lines = [headline(status), source(status), *some(where, 50), counts(total(status.gates))]
+    return [one_line(line) for line in (*lines, *some([*cautions(status)], 100))]
+
+
+def account(gate: GateStatus) -> list[str]:
+    """Likewise, of one gate."""
+    lines = [*map(setup, gate.provenance), counts(gate.counts), *remarks(gate)]
+    lines += ["Reused from the build cache"] if gate.cached else []
+    lines += some(gate.comparison.rungs, 50, rung) if gate.comparison else []
+    return some(lines, 100, one_line)
+
+
+def place(finding: Finding) -> str:
+    return f"{finding.file}:{finding.line}" if finding.file and finding.line else finding.file or ""
+
+
+def title(finding: Finding) -> str:
+    kernel = f" in {finding.kernel}" if finding.kernel else ""
+    at = f" at {place(finding)}" if finding.file else ""
+    return f"{finding.kind}{kernel}{at}{f' ({finding.count:,} times)' if finding.count > 1 else ''}"
+
+
+def finding_body(finding: Finding) -> list[str]:
+    lines = [finding.message]
+    lines += [
+        f"{'>' if line.number == finding.line else ' '} {line.number:>4} | {line.text.expandtabs(4)}"
+        for line in finding.source[:15]
+    ]
+    return [*map(one_line, lines), *(f"{name}: {text}" for name, text in finding_facts(finding, 3))]
+
+
+def finding_facts(finding: Finding, limit: int) -> list[tuple[str, str]]:
+    facts = [
+        ("test", one_line(finding.test or "")),
+        ("case", one_line(finding.case or "")),
+        ("also in", one_line(", ".join(some(finding.other_tests, limit)))),
+        ("host frames", one_line(" < ".join(some(finding.frames, limit)))),
+        ("reproduce", command(finding.reproduce)),
+    ]
+    return [(name, text) for name, text in facts if text]
+
+
+def command(arguments: Iterable[str]) -> str:
+    return one_line(shlex.join(arguments), 8000)
+
+
+def failure_body(gate: GateStatus, tests: int, lines: int) -> list[str]:
+    """Why a gate failed, its findings aside: its failed tests or, where nothing else says why, what it printed."""
+    failed = failed_tests(gate)
+    body = some(failed, tests, lambda test: f"{test.outcome}: {one_line(test.id)}\n{_indented(test.message, lines)}")
+    if gate.output and not gate.findings and not any(test.message for test in failed):
+        body.append(f"output:\n{_indented(gate.output, 2 * lines)}")
+    return [line for part in body for line in part.rstrip().split("\n")]
+
+
+def _indented(text: str, lines: int) -> str:
+    return "  " + excerpt(text, lines).replace("\n", "\n  ")
+
+
+def rung(step: Rung) -> str:
+    return f"{step.name}: {step.direction}, time {step.change:+.1%} ({step.low:+.1%} to {step.high:+.1%})"
+
+
+def faults(gates: Iterable[GateStatus]) -> list[tuple[Finding, list[GateStatus]]]:
+    """Each finding once, with every gate that found it: variants share their source, and so their faults."""
+    found: dict[Hashable, tuple[Finding, list[GateStatus]]] = {}
+    for gate in gates:
+        repeats = Counter[Hashable]()
+        for finding in gate.findings:
+            where = (finding.file, finding.line) if finding.line else (finding.message, finding.test)
+            key = (finding.kind, finding.kernel, where)
+            repeats[key] += 1  # what one gate tells apart stays apart
+            found.setdefault((key, repeats[key]), (finding, []))[1].append(gate)
+    return list(found.values())

@@ -1,0 +1,112 @@
+"""`summary.md`: the "Gate" section of a pull request. The verdict comes first, then what needs a reader's eye."""
+
+from collections.abc import Iterator, Sequence
+
+from gpugate.model.evidence import Finding
+from gpugate.model.status import GateStatus, Status
+from gpugate.model.words import Verdict
+from gpugate.reports import comparison, phrases
+from gpugate.reports.markdown import block, bullets, code, folded, prose, quoting, table
+from gpugate.reports.phrases import some
+from gpugate.reports.text import one_line
+
+LIMIT = 60_000  # GitHub takes 1 MiB of job summary, but only 65,536 characters in a pull request or a comment
+
+
+def render(status: Status) -> bytes:
+    """Shorten every list alike until the whole fits, so that no section crowds out a later one."""
+    for most in (200, 50, 20, 8, 3, 1):
+        parts = [f"{part}\n\n".encode() for part in _parts(status, most) if part]
+        if sum(map(len, parts)) <= LIMIT:
+            return b"".join(parts)[:-1]
+    kept = b""
+    for part in parts:
+        if len(kept) + len(part) <= LIMIT:
+            kept += part
+    return kept + b"**Parts of this summary were left out for size. All of it is in status.json.**\n"
+
+
+def _parts(status: Status, most: int) -> Iterator[str]:
+    gates = status.gates
+    mark = "✅" if phrases.all_passed(status) else "⚠️" if status.ok else "❌"
+    yield "## Gate"
+    yield f"{mark} **{prose(phrases.headline(status))}**"
+    yield f"{prose(phrases.source(status))} Over all gates, {phrases.counts(phrases.total(gates))}."
+    yield bullets(some([*phrases.cautions(status)], most, prose))
+
+    if failed := [gate for gate in gates if gate.verdict is Verdict.FAILED]:
+        yield "### Failed"
+        yield from some(failed, most, lambda gate: _failure(gate, min(most, 5)))
+    if groups := phrases.by_cause(gates):
+        yield "### Did NOT run" + (" to the end" if any(gate.verdict is Verdict.INCOMPLETE for gate in gates) else "")
+        yield phrases.NOT_A_PASS
+        yield bullets(_unproven(group, most) for group in groups[: max(most, 8)])
+        yield bullets(some(groups[max(most, 8) :], 0))
+    if passed := [gate for gate in gates if gate.verdict is Verdict.PASSED]:
+        yield "### Passed"
+        where = phrases.group(passed, lambda gate: ["; and ".join(map(phrases.setup, gate.provenance))])
+        yield bullets(
+            some(where.items(), most, lambda item: _ids(item[1], most) + (item[0] and f"\n  - With {prose(item[0])}"))
+        )
+    yield from some([gate for gate in gates if gate.comparison], most, lambda gate: comparison.section(gate, most))
+
+    if notes := [*phrases.notes(gates), *phrases.never_launched(status, min(most, 10))]:
+        yield "### Notes"
+        yield bullets(some(notes, most, prose))
+    yield folded("Every gate, and where it was attempted", _every_gate(gates, most))
+    if kernels := [gate for gate in gates if gate.kernels or gate.kernels_left_out]:
+        yield folded("Kernels that each check saw", bullets(some(kernels, most, lambda gate: _kernels(gate, most))))
+
+
+def _ids(gates: Sequence[GateStatus], most: int) -> str:
+    """Gates of one suite share their prefix: `a/b/tests`, `memcheck`."""
+    suites = phrases.group(gates, lambda gate: [gate.id.rpartition("/")[0]])
+
+    def line(members: list[GateStatus]) -> str:
+        return ", ".join([code(members[0].id), *(code(gate.id.rpartition("/")[2]) for gate in members[1:])])
+
+    return "; ".join(some(suites.values(), most, line))
+
+
+def _failure(gate: GateStatus, most: int) -> str:
+    def finding(found: Finding) -> str:
+        return block([one_line(phrases.title(found)), *phrases.finding_body(found)])
+
+    parts = [f"**{code(gate.id)} FAILED**" + (gate.detail and f": {prose(gate.detail)}")]
+    parts += some(gate.findings, most, finding)
+    if body := phrases.failure_body(gate, tests=most, lines=3 * most + 3):
+        parts.append(folded("Details", block(body)))
+    return "\n\n".join(parts)
+
+
+def _unproven(gates: list[GateStatus], most: int) -> str:
+    first = gates[0]
+    lines = some(phrases.details(gates), min(most, 3), lambda detail: f"Evidence: {code(detail, 500)}")
+    lines += [f"Remedy: {quoting(phrases.remedy(first))}"] if phrases.remedy(first) else []
+    head = f"**{phrases.label(first)}**, {phrases.count(len(gates), f'{phrases.standing(first)} gate')}"
+    return f"{head}: {_ids(gates, most)}\n{bullets(lines, '  ')}"
+
+
+def _every_gate(gates: Sequence[GateStatus], most: int) -> str:
+    def row(gate: GateStatus) -> list[str]:
+        tests = gate.counts
+        numbers = (tests.ran, tests.skipped, tests.launched, tests.left_out)
+        verdict = [phrases.label(gate), phrases.standing(gate), "cached" if gate.cached else ""]
+        return [
+            code(gate.id),
+            ", ".join(filter(None, verdict)),
+            *(f"{number:,}" if phrases.has_tests(gate) else "" for number in numbers),
+            phrases.duration(gate.seconds),
+        ]
+
+    shown = 4 * most
+    head = ["Gate", "Verdict", "Ran:", "Skipped:", "Launched kernels:", "Left out:", "Time:"]
+    setups = [f"For {phrases.names(members)}: {phrases.setup(key)}" for key, members in phrases.setups(gates).items()]
+    parts = [table(head, map(row, gates[:shown])), *some(gates[shown:], 0), bullets(some(setups, most, prose))]
+    return "\n\n".join(filter(None, parts))
+
+
+def _kernels(gate: GateStatus, most: int) -> str:
+    seen = some(gate.kernels.items(), most, lambda item: f"{code(item[0], 200)} ({item[1]:,})")
+    left = some(gate.kernels_left_out, most, lambda name: code(name, 200))
+    return f"{code(gate.id)}: {', '.join(seen) or 'none'}" + (f"; left out: {', '.join(left)}" if left else "")
