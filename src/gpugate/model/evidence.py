@@ -44,6 +44,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     frames: tuple[str, ...] = ()  # host frames, innermost first
     report: str = ""  # the first occurrence, as the tool printed it
     reproduce: tuple[str, ...] = ()
+    fault: str = ""  # a log reader's digest, equal for the same fault in any test or process
 
 
 class Reading(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,48 @@
+"""Reads sanitizer logs as a stream, in bounded memory. Gates and `gpugate explain` share these readers."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
+
+from gpugate.checks.logs.blocks import blocks
+from gpugate.checks.logs.host import HostReports
+from gpugate.checks.logs.records import Records
+from gpugate.checks.logs.runs import Runs
+from gpugate.checks.logs.startup import StartupFailures
+from gpugate.checks.logs.tally import Tally, TooManyFindingsError
+from gpugate.model.evidence import Reading
+
+__all__ = ["read_host_log", "read_log"]
+
+TestAt = Callable[[int], str | None]
+
+
+def read_log(stream: BinaryIO, *, root: str | None = None, test_at: TestAt | None = None) -> Reading:
+    """What Compute Sanitizer, the host sanitizers, or whatever failed to start them say in a log.
+
+    `root` is the project's root as the log spells it. `test_at` names the test that was running at a byte offset.
+    """
+    tally = Tally(test_at)
+    runs, host, startup = Runs(tally, root), HostReports(tally, root), StartupFailures(tally)
+    records = Records(runs.take)
+    with suppress(TooManyFindingsError):
+        for offset, block in blocks(stream, tally):
+            if records.feed(offset, block):
+                host.feed(offset, block)
+                startup.feed(block)
+        records.close()
+        runs.close()
+        host.close()
+        startup.close(started=runs.seen)
+    return tally.reading()
+
+
+def read_host_log(stream: BinaryIO, *, root: str | None = None, test_at: TestAt | None = None) -> Reading:
+    """The reports of AddressSanitizer, LeakSanitizer and UBSan. A clean run prints nothing, so `completed` stays 0."""
+    tally = Tally(test_at)
+    host = HostReports(tally, root)
+    with suppress(TooManyFindingsError):
+        for offset, block in blocks(stream, tally):
+            host.feed(offset, block)
+        host.close()
+    return tally.reading()

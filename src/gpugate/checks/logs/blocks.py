@@ -1,0 +1,46 @@
+"""Cuts a log into blocks of whole lines, without what terminals and editors add."""
+
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from gpugate.checks.logs.tally import Tally
+from gpugate.model.words import Cause
+
+MARK = b"========="
+LINE_LIMIT = 1 << 20
+_BLOCK = 1 << 18
+_OVERLAP = 1 << 12
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+
+
+def blocks(stream: BinaryIO, tally: Tally) -> Iterator[tuple[int, bytes]]:
+    """Each block with its byte offset. Only the last, and the pieces of an overlong line, lack a line end."""
+    offset, rest = 0, b""
+    while chunk := stream.read(_BLOCK):
+        data = rest + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if not end and len(data) > LINE_LIMIT:
+            # A program may print without end, and the tool may begin a line of its own at any point of that.
+            end = data.rfind(MARK)
+            if end == 0:
+                tally.fall_short(Cause.TOOL_LIMIT, f"A line of the log was cut at {LINE_LIMIT:,} bytes.")
+            if end <= 0:
+                end = len(data) - _OVERLAP
+        if end:
+            yield offset, _plain(data[:end])
+        offset, rest = offset + end, data[end:]
+    if rest:
+        yield offset, _plain(rest)
+
+
+def _plain(block: bytes) -> bytes:
+    """Offsets within a block shift by what this removes; the logs of gates have none of it."""
+    block = block.replace(b"\0", b"")
+    if not block.isascii():
+        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    return _COLOUR.sub(b"", block) if b"\x1b" in block else block
+
+
+def as_text(line: bytes) -> str:
+    return line.decode(errors="replace").strip().removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")

@@ -1,0 +1,117 @@
+"""Stack frames: the forms in which releases print them, and which of them are the user's."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from msgspec import Struct
+
+_LONGEST = 1 << 13
+_ADDRESS_FIRST = re.compile(r"0x\w+(?: in |$)")
+_OFFSET_AND_MODULE = re.compile(r" ?\[0x\w+\](?: in (.*))?$")
+_FILE_FIRST = re.compile(r"((?:[A-Za-z]:)?[^:]+):(\d{1,9}):(.*)")
+_FILE = re.compile(r"(.+):(\d{1,9})")
+
+_LIBRARY_FOLDER = re.compile(
+    r"(^|/)((site|dist)-packages|lib/python\d[\d.]*|\.gpugate|_deps|sysdeps|csu|nptl|libsanitizer|compiler-rt)/"
+    r"|/targets/[\w-]+/include/|/include/(c\+\+|cub|thrust|cuda/std|cccl|crt|cupy)/|NVIDIA GPU Computing Toolkit/"
+)
+_SYSTEM_FOLDER = re.compile(r"/usr/(local/)?(include|lib|lib64|cuda[^/]*)/|/opt/(cuda|nvidia)[^/]*/")
+# Since CUDA 13 the tool prints names without their folders unless told otherwise.
+_LIBRARY_FILE = re.compile(
+    r"(sm_\d+_\w+|device_(\w+_)?functions|math_functions|cooperative_groups|mma|cuda_(runtime|(fp|bf)\d+)"
+    r"|cuda_(awbarrier|pipeline)\w*)\.h(pp)?|(carray|atomics|float16)\.cuh|tmpxft_.*|.*\.cudafe1\..*|<.*>"
+)
+_LIBRARY_MODULE = re.compile(r"(lib)?python[\d.]*(\.so.*)?|lib(c|cuda|cudart|pthread|c10\w*|torch\w*)\.so.*")
+_GENERATED = ("__pyx_", "__Pyx_", "__device_stub_", "__wrapper__device_stub_", "__interceptor_", "__asan_")
+_PLUMBING = re.compile(r"(lib)?python[\d.]*(\.so.*)?|libc\.so.*")
+
+
+class Frame(Struct, frozen=True):
+    text: str
+    function: str
+    file: str | None = None
+    line: int | None = None
+    module: str = ""
+
+    @property
+    def is_plumbing(self) -> bool:
+        """The interpreter's and the C library's own frames, which differ between two calls from the same line."""
+        return bool(_PLUMBING.fullmatch(posixpath.basename(self.module)))
+
+
+def parse(text: str) -> Frame:
+    return _parse(text) if len(text) > _LONGEST else _parse_again(text)
+
+
+def _parse(text: str) -> Frame:
+    rest, module = text, ""
+    if address := _ADDRESS_FIRST.match(rest):
+        rest = rest[address.end() :]
+    if tail := _OFFSET_AND_MODULE.search(rest):
+        rest, module = rest[: tail.start()], tail[1] or ""
+    function, _, place = rest.partition(" in ")
+    if source := _FILE.fullmatch(place):
+        return Frame(text, function, source[1], int(source[2]), module)
+    if source := _FILE_FIRST.match(rest):
+        return Frame(text, source[3], source[1], int(source[2]), module)
+    return Frame(text, function, module=module or place)
+
+
+_parse_again = lru_cache(maxsize=1024)(_parse)
+
+
+def users_frame(frames: Iterable[Frame], root: str | None) -> tuple[Frame, str] | None:
+    """The innermost frame of the project, or else of any code that is no library's; and its file."""
+    own = [(frame, file) for frame in frames if (file := _users_file(frame, root))]
+    # A stripped Python stack does not tell a package's module from the project's, but a test's file shows by its name.
+    return min(own, key=lambda pair: (pair[1].startswith("/"), _is_bare_module(pair[0].file or "")), default=None)
+
+
+def _is_bare_module(file: str) -> bool:
+    return file.endswith(".py") and "/" not in file and not file.startswith("test_") and not file.endswith("_test.py")
+
+
+def _users_file(frame: Frame, root: str | None) -> str | None:
+    if not frame.file or len(frame.file) > 4096 or frame.function.startswith(_GENERATED):
+        return None
+    file = posixpath.normpath(frame.file.replace("\\", "/"))
+    name = posixpath.basename(file)
+    if name.endswith(".cubin.cu"):
+        return name  # CuPy compiles a source string in a folder that is gone at once
+    inside = root and posixpath.normpath(root.replace("\\", "/")).rstrip("/") + "/"
+    if inside and file.startswith(inside):
+        file = file.removeprefix(inside)
+        return None if _LIBRARY_FOLDER.search(file) else file
+    library = (
+        _LIBRARY_FOLDER.search(file)
+        or _SYSTEM_FOLDER.match(file)
+        or _LIBRARY_FILE.fullmatch(name)
+        or _LIBRARY_MODULE.fullmatch(posixpath.basename(frame.module))
+    )
+    return None if library else file
+
+
+def bare_name(function: str) -> str | None:
+    """`store`, from `void app::store<int>(int *)+0x80` or from its mangled name."""
+    if mangled := re.search(r"(?:^|_)_Z(N?)[KL]?(\d.*)", function):
+        return _last_mangled_name(mangled[2], nested=bool(mangled[1]))
+    depth, outer = 0, []
+    for piece in re.split(r"([<(\[{}\])>])", function.replace("->", "")):
+        if piece in ("<", "(", "[", "{"):
+            depth += 1
+        elif piece in (">", ")", "]", "}"):
+            depth = max(0, depth - 1)
+        elif not depth:
+            outer.append(piece)
+    names = re.findall(r"[\w$]+", re.sub(r"[+:]0x\w+", "", " ".join(outer)))
+    return next((name[:200] for name in reversed(names) if name not in ("const", "operator")), None)
+
+
+def _last_mangled_name(rest: str, nested: bool) -> str | None:
+    name = None
+    while length := re.match(r"L?(\d{1,3})", rest):
+        end = length.end() + int(length[1])
+        name, rest = rest[length.end() : end], rest[end:] if nested else ""
+    return name

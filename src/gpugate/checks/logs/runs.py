@@ -1,0 +1,211 @@
+"""Follows Compute Sanitizer's runs from banner to summary: what is a fault, and what only follows from one."""
+
+from msgspec import Struct
+
+from gpugate.checks.logs import faults, wordings
+from gpugate.checks.logs.records import Record
+from gpugate.checks.logs.tally import Key, Tally, clip, digest
+from gpugate.model.evidence import Finding
+from gpugate.model.words import Cause, Kind
+
+_HARMLESS_TO_THE_CONTEXT = {Kind.API_ERROR, Kind.LEAK, Kind.UNUSED_MEMORY, Kind.RACE, Kind.UNINITIALIZED_READ}
+_NO_REASON_TO_EXIT = {Kind.API_ERROR, Kind.LEAK, Kind.UNUSED_MEMORY}
+_ECHOES = ("cudaGetLastError", "cudaPeekAtLastError")
+_REMEMBERED = 1000
+
+
+class _Ledger(Struct):
+    """The accounts of one run, or of several whose output overlaps, as that of MPI ranks does."""
+
+    unfinished: int = 0
+    counted: int = 0  # by the summaries
+    read: int = 0
+    summary: Record | None = None  # the last that counted errors
+    headless: Record | None = None
+    found: bool = False
+    leaked: bool = False
+    obstructed: bool = False
+
+
+class _Process(Struct):
+    """What earlier records imply for later ones."""
+
+    refusal: Cause | None = None
+    fault: Key | None = None  # the last that may have killed the context
+    dead: bool = False
+    failed: bool = False  # for a reason that explains a bad exit status
+    last_error: tuple[str, Key] | None = None
+    preface: list[tuple[Finding, Record]] = []  # the driver's own words on the API error that comes next
+    endings: dict[Kind, tuple[Finding, Record]] = {}  # held back, since a refusal may yet explain them
+
+
+class Runs:
+    def __init__(self, tally: Tally, root: str | None) -> None:
+        self.seen = False
+        self._tally, self._root = tally, root
+        self._ledger, self._process = _Ledger(), _Process()
+        self._described: dict[int, Finding] = {}
+
+    def take(self, record: Record) -> None:
+        signature = faults.signature(record)
+        finding = self._described.get(signature)
+        if finding is None:
+            if self._take_remark(record):
+                return
+            finding = faults.describe(record, self._root)
+            if finding.kind is Kind.OTHER and not (record.details or self._ledger.unfinished > 0):
+                return  # outside any run, this is some program's own heading
+            if len(self._described) == _REMEMBERED:
+                self._described.clear()
+            if finding.kind is not Kind.OTHER:
+                self._described[signature] = finding
+        self.seen = True
+        self._take_finding(finding, record)
+
+    def close(self) -> None:
+        self._end_process()
+        self._settle()
+
+    def _take_remark(self, record: Record) -> bool:
+        """Deals with a record that is about the run and not about the program."""
+        head, ledger = record.head, self._ledger
+        if wordings.BANNER.match(head):
+            self._end_process()
+            if ledger.unfinished <= 0:
+                self._settle()
+            self._ledger.unfinished += 1
+        elif summary := wordings.SUMMARY.match(head):
+            self._take_summary(record, wordings.numbers(summary))
+        elif summary := wordings.LEAK_SUMMARY.match(head):
+            if any(wordings.numbers(summary)) and not ledger.leaked:
+                self._add_bare(Kind.LEAK, head, record)
+        elif cause := wordings.refusal(head):
+            self._tally.refuse(cause, head)
+            self._process.refusal = self._process.refusal or cause
+            ledger.unfinished -= cause in wordings.RUN_ENDERS
+            ledger.obstructed = True
+        elif cause := wordings.gap(head):
+            self._tally.fall_short(cause, head)
+            ledger.obstructed |= ledger.unfinished > 0
+        elif wordings.COUNTED_NOTICE.match(head):
+            ledger.read += 1
+        elif not head:
+            if not any(b"Frame:" in line or b"thread (" in line for line in record.details):
+                return True
+            ledger.headless = record
+        elif _is_damaged(record):
+            self._tally.fall_short(Cause.TRUNCATED, head)
+        elif not wordings.NOTICE.match(head):
+            return False
+        self.seen = True
+        return True
+
+    def _take_summary(self, record: Record, counts: list[int]) -> None:
+        ledger = self._ledger
+        if errors := max(counts[0], sum(counts[1:])):
+            ledger.counted, ledger.summary = ledger.counted + errors, record
+        self._tally.completed += self._process.refusal is None
+        ledger.unfinished -= 1
+        if ledger.unfinished <= 0:
+            self.close()
+
+    def _take_finding(self, finding: Finding, record: Record) -> None:
+        process, kind = self._process, finding.kind
+        if kind is Kind.CRASH or kind is Kind.EXIT_STATUS:
+            process.endings[kind] = finding, record
+            return
+        self._ledger.read += 1
+        if kind is not Kind.API_ERROR:
+            self._flush_preface()
+            key = self._add(finding, record)
+            if kind not in _HARMLESS_TO_THE_CONTEXT:
+                process.fault = key
+        elif process.refusal and process.refusal not in wordings.RUN_ENDERS:
+            pass
+        elif wordings.is_sticky(record.head):
+            self._take_sticky_error(finding, record)
+        elif call := wordings.API_CALL.match(record.head):
+            self._take_api_error(finding, record, call["error"], call["call"])
+        else:
+            if process.preface and (process.preface[0][0].frames != finding.frames or len(process.preface) > 8):
+                self._flush_preface()
+            process.preface.append((finding, record))
+
+    def _take_sticky_error(self, finding: Finding, record: Record) -> None:
+        process = self._process
+        # The tool can keep the context alive after a fault. An error in a later test is then a fault of its own,
+        # unless it is 719, which the tool itself gives when it kills the context.
+        if process.fault and (
+            process.dead or "(error 719)" in record.head or process.fault[1] == self._tally.test_at(record.offset)
+        ):
+            self._tally.counts[process.fault] += 1 + len(process.preface)
+            process.preface.clear()
+        elif record.head.startswith("Program hit"):
+            process.fault = self._add_with_preface(finding, record)
+        else:
+            self._flush_preface()
+            process.preface.append((finding, record))
+            return
+        process.dead = process.failed = True
+
+    def _take_api_error(self, finding: Finding, record: Record, error: str, call: str) -> None:
+        process = self._process
+        if call in _ECHOES and process.last_error and process.last_error[0] == error:
+            self._tally.counts[process.last_error[1]] += 1
+        else:
+            process.last_error = error, self._add_with_preface(finding, record)
+
+    def _add_with_preface(self, finding: Finding, record: Record) -> Key:
+        preface = self._process.preface
+        if preface and finding.frames and finding.frames[0] not in preface[0][0].frames:
+            self._flush_preface()
+        key = self._add(finding, record, *(earlier for _, earlier in preface))
+        preface.clear()
+        return key
+
+    def _flush_preface(self) -> None:
+        while self._process.preface:
+            self._add(*self._process.preface.pop(0))
+
+    def _add(self, finding: Finding, *records: Record) -> Key:
+        self._ledger.found = True
+        self._ledger.leaked |= finding.kind is Kind.LEAK
+        self._process.failed |= finding.kind not in _NO_REASON_TO_EXIT
+        return self._tally.add(finding, records[0].offset, lambda: "\n".join(map(Record.text, records)), len(records))
+
+    def _add_bare(self, kind: Kind, message: str, record: Record, count: int = 1) -> None:
+        finding = Finding(kind=kind, message=clip(message), fault=digest(kind))
+        self._tally.add(finding, record.offset, record.text, count)
+        self._ledger.found = True
+
+    def _end_process(self) -> None:
+        self._flush_preface()
+        process, self._process = self._process, _Process()
+        if not process.refusal:
+            ending = process.endings.get(Kind.CRASH) or (not process.failed and process.endings.get(Kind.EXIT_STATUS))
+            if ending:
+                self._tally.add(ending[0], ending[1].offset, ending[1].text)
+
+    def _settle(self) -> None:
+        """Errors that the tool counted and the log does not show must never add up to a clean run."""
+        ledger, unread = self._ledger, self._ledger.counted - self._ledger.read
+        if ledger.unfinished > 0:
+            self._tally.fall_short(Cause.TRUNCATED, "A run has its banner and no summary.")
+        if ledger.summary and unread > 0 and ledger.found:
+            # Were all that is shown suppressed, what is not shown could still be a fault.
+            self._tally.unprinted += unread
+            self._tally.fall_short(Cause.TOOL_LIMIT, f"{ledger.summary.head}, of which the log shows {ledger.read:,}.")
+        elif not ledger.found and not ledger.obstructed:
+            if ledger.summary and unread > 0:
+                self._add_bare(Kind.OTHER, ledger.summary.head, ledger.summary, unread)
+            elif ledger.headless:
+                self._add_bare(Kind.OTHER, "A report whose first line is missing", ledger.headless)
+        self._ledger = _Ledger()
+
+
+def _is_damaged(record: Record) -> bool:
+    head = record.head
+    if "SUMMAR" in head or head == wordings.NO_RESULTS or wordings.FRAMING.match(head):
+        return True
+    cut = any(whole.startswith(head) for whole in ("ERROR SUMMARY", "RACECHECK SUMMARY", "COMPUTE-SANITIZER"))
+    return cut or not (record.whole or wordings.is_known(head))

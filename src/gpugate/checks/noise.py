@@ -1,0 +1,47 @@
+"""Reports that libraries cause in correct programs. Gates hide and count them; `gpugate explain` shows them."""
+
+from gpugate.model.plan import Suppression
+from gpugate.model.words import Kind
+
+
+def _probe(name: str, reason: str, message: str, frame: str | None = None) -> Suppression:
+    """One error from one library. Other errors there, such as a bad buffer of the user's, still fail."""
+    return Suppression(name=name, reason=reason, kind=Kind.API_ERROR, message=f"Program hit {message}", frame=frame)
+
+
+def _held(name: str, reason: str, frame: str) -> Suppression:
+    """Memory that a library's allocator owns. A `cudaMalloc` of the user's does not pass through it."""
+    return Suppression(name=name, reason=reason, kind=Kind.LEAK, frame=frame)
+
+
+_NO_CONTEXT = "CUDA_ERROR_INVALID_CONTEXT * call to cuCtx*"
+_NOT_A_DEVICE_POINTER = "CUDA_ERROR_INVALID_VALUE * call to cuPointerGetAttribute*"
+
+DEFAULT_SUPPRESSIONS: tuple[Suppression, ...] = (
+    _probe(
+        "driver-symbol-probe",
+        "Libraries ask the driver for entry points that it may not have.",
+        "CUDA_ERROR_NOT_FOUND * call to cuGetProcAddress*",
+    ),
+    _probe("ucx-context-probe", "UCX asks for a context before there is one.", _NO_CONTEXT, "*libuc[mt]_cuda.so*"),
+    _probe("ucx-pointer-probe", "UCX asks where a buffer lives.", _NOT_A_DEVICE_POINTER, "*libuc[mt]_cuda.so*"),
+    _probe("mpi-context-probe", "MPI asks for a context before there is one.", _NO_CONTEXT, "*libmpi*.so*"),
+    _probe("mpi-pointer-probe", "MPI asks where a buffer lives.", _NOT_A_DEVICE_POINTER, "*libmpi*.so*"),
+    _probe(
+        "open-mpi-context-probe", "Open MPI asks for a context before there is one.", _NO_CONTEXT, "*mca_*cuda*.so*"
+    ),
+    _probe(
+        "nccl-kernel-probe",
+        "NCCL looks up kernels that are not built for every GPU.",
+        "cudaErrorNoKernelImageForDevice * call to cuda*",
+        "*ncclInitKernelsForDevice*",
+    ),
+    _probe(
+        "nccl-peer-access",
+        "NCCL enables peer access without asking whether it is on.",
+        "cudaErrorPeerAccessAlreadyEnabled *",
+        "*libnccl.so*",
+    ),
+    _held("cupy-arrays-at-exit", "CuPy frees an array when Python collects it.", "*4cupy_4cuda_6memory_*"),
+    _held("pytorch-tensors-at-exit", "PyTorch frees a tensor when Python collects it.", "*CUDACachingAllocator::*"),
+)

@@ -1,0 +1,48 @@
+"""The verdict on a saved log. A log alone cannot prove a pass, so the best is `clean`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpugate.model.evidence import Finding, Reading
+from gpugate.model.words import Cause, ExitStatus
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    verdict: Literal["clean", "failed", "did-not-run", "incomplete"]
+    cause: Cause | None = None
+    findings: tuple[Finding, ...] = ()
+    detail: str = ""
+    remedy: str | None = None
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return {"clean": ExitStatus.OK, "failed": ExitStatus.FAILED}.get(self.verdict, ExitStatus.UNPROVEN)
+
+
+def explain(reading: Reading) -> Explanation:
+    """The worst of the log's runs decides: a finding, then a refusal, then a gap."""
+    obstacle = reading.refusal or reading.gap
+    if findings := reading.findings:
+        detail = f"{len(findings):,} finding{'s' * (len(findings) > 1)}."
+        if obstacle:
+            detail += f" There may be more ({obstacle.cause}): {obstacle.line}"
+        return Explanation(verdict="failed", findings=findings, detail=detail)
+    if obstacle:
+        return Explanation(
+            verdict="did-not-run" if reading.refusal else "incomplete",
+            cause=obstacle.cause,
+            detail=obstacle.line,
+            remedy=obstacle.cause.remedy,
+        )
+    if reading.completed:
+        return Explanation(
+            verdict="clean",
+            detail="The sanitizer reached its summary and found nothing. A log cannot show that a kernel ran.",
+        )
+    return Explanation(
+        verdict="did-not-run",
+        cause=Cause.NO_EVIDENCE,
+        detail="This text holds no sanitizer's banner, report or summary.",
+        remedy="Give the whole output of `compute-sanitizer`, or the file that its `--log-file` wrote.",
+    )
