@@ -1,0 +1,98 @@
+"""Where the kernels run: a CUDA stream, or the CPU."""
+
+import ctypes
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from decoder import build
+from decoder.buffer import Buffer, Memory, View
+from decoder.errors import UnavailableError
+
+LANES = 32
+KERNELS = ("lz4_measure", "lz4_decode")
+
+
+class Queue(Protocol):
+    """Work that runs in order, and is certain to be done only after `wait`."""
+
+    def allocate(self, size: int, memory: Memory) -> Buffer: ...
+    def copy(self, target: View, source: View) -> None: ...
+    def launch(self, kernel: str, blocks: int, source: View, *written: View) -> None: ...
+    def wait(self) -> None: ...
+    def enter_thread(self) -> None: ...
+
+
+def copy_on_host(target: View, source: View) -> None:
+    """Other threads run meanwhile, which they do not during a memoryview's assignment."""
+    np.copyto(np.asarray(target.data()), np.asarray(source.data()))
+
+
+class CudaQueue:
+    """A stream on the device that is current when it is made."""
+
+    def __init__(self, variant: str) -> None:
+        path = build.built_file(variant, build.GPU_KERNELS)
+        try:
+            from cupy import cuda
+
+            self._runtime = cuda.runtime
+            self._device = cuda.runtime.getDevice()
+            self.enter_thread()
+            self.stream = cuda.Stream(non_blocking=True)
+            module = cuda.Module()
+            module.load_file(str(path))
+        except (ImportError, RuntimeError) as error:
+            raise UnavailableError(f"`{variant}` needs CuPy and a GPU, and `host` neither: {error}") from error
+        self._kernels = {name: module.get_function(name) for name in KERNELS}
+
+    def allocate(self, size: int, memory: Memory) -> Buffer:
+        return Buffer.allocate(size, memory)
+
+    def copy(self, target: View, source: View) -> None:
+        if len(target) != len(source):
+            raise ValueError(f"cannot copy {len(source)} bytes into {len(target)}")
+        if source:
+            runtime = self._runtime
+            runtime.memcpyAsync(target.address, source.address, len(source), runtime.memcpyDefault, self.stream.ptr)
+
+    def launch(self, kernel: str, blocks: int, source: View, *written: View) -> None:
+        pointers = tuple(np.uint64(view.address) for view in (source, *written))
+        self._kernels[kernel]((blocks,), (LANES,), pointers, stream=self.stream)
+
+    def wait(self) -> None:
+        self.stream.synchronize()
+
+    def enter_thread(self) -> None:
+        self._runtime.setDevice(self._device)
+
+
+class HostQueue:
+    """Runs each kernel twice, with the lanes in either order, and insists on one answer."""
+
+    def __init__(self) -> None:
+        sanitized = hasattr(ctypes.CDLL(None), "__asan_init")
+        self.library: Path = build.built_file("host", build.SANITIZED_LIBRARY if sanitized else build.HOST_LIBRARY)
+        self._kernels = ctypes.CDLL(str(self.library.resolve()))
+
+    def allocate(self, size: int, memory: Memory) -> Buffer:
+        # Filled, because reused heap may still hold the right answer from an earlier run.
+        return Buffer(np.full(size, 0xCD, np.uint8))
+
+    def copy(self, target: View, source: View) -> None:
+        copy_on_host(target, source)
+
+    def launch(self, kernel: str, blocks: int, source: View, *written: View) -> None:
+        twins = [np.array(view.data()) for view in written]
+        orders = {False: [view.address for view in written], True: [twin.ctypes.data for twin in twins]}
+        for descending, addresses in orders.items():
+            getattr(self._kernels, kernel)(blocks, descending, *map(ctypes.c_void_p, [source.address, *addresses]))
+        if not all(np.array_equal(twin, view.data()) for twin, view in zip(twins, written, strict=True)):
+            raise RuntimeError(f"the result of {kernel} depends on the order of the lanes: a sync is missing")
+
+    def wait(self) -> None:
+        """Everything has run already."""
+
+    def enter_thread(self) -> None:
+        """Any thread will do."""

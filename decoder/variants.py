@@ -1,0 +1,24 @@
+"""The four ways to run the decoder."""
+
+from decoder import VARIANTS
+from decoder.buffer import Memory
+from decoder.devices import CudaQueue, HostQueue
+from decoder.pipeline import Decoder, WaveDecoder
+from decoder.slot import Slot
+
+WAVE_SLOTS = 8
+WAVE_BYTES = 16 << 20
+
+
+def open_decoder(variant: str, *, slots: int = WAVE_SLOTS, wave_bytes: int = WAVE_BYTES) -> Decoder:
+    """`slots` and `wave_bytes` size the ring of `wave`; the other variants have none."""
+    match variant:
+        case "pageable":
+            return Decoder([Slot(CudaQueue(variant), Memory.HOST)])
+        case "pinned":
+            return Decoder([Slot(CudaQueue(variant), Memory.PINNED)])
+        case "wave":
+            return WaveDecoder([Slot(CudaQueue(variant), Memory.PINNED, ring=True) for _ in range(slots)], wave_bytes)
+        case "host":
+            return Decoder([Slot(HostQueue(), Memory.HOST)])
+    raise ValueError(f"unknown variant {variant!r}: choose from {', '.join(VARIANTS)}")

@@ -1,0 +1,16 @@
+"""The two set-ups in which a variant is tested."""
+
+from decoder.buffer import Memory
+from decoder.devices import HostQueue
+from decoder.pipeline import WaveDecoder
+from decoder.slot import Slot
+from decoder.variants import open_decoder as whole
+
+SLOTS, WAVE_BYTES = 3, 100_000
+
+
+def in_small_waves(variant, queue=HostQueue):
+    """A ring that small inputs go round. For `host` it is the ring of `wave` on the CPU."""
+    if variant == "host":
+        return WaveDecoder([Slot(queue(), Memory.PINNED, ring=True) for _ in range(SLOTS)], WAVE_BYTES)
+    return whole(variant, slots=SLOTS, wave_bytes=WAVE_BYTES)
