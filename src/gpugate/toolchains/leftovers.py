@@ -2,24 +2,26 @@
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gpugate.model.errors import UnavailableError
 from gpugate.model.plan import ToolchainSpec
 
 _PROC = Path("/proc")
+_RECORDS = ".gpugate/engine-users"
 
 
 def owner() -> str:
     """This process, told apart from any other on any machine."""
-    return f"{_realm()}/{os.getpid()}/{_birth(os.getpid())}"
+    return f"{_realm()}+{os.getpid()}+{_birth(os.getpid())}"
 
 
 def is_dead(mark: str) -> bool:
     """True only if we can see that this owner has ended: another machine's or user's may be alive."""
-    realm, _, process = mark.partition("/")
-    pid, _, birth = process.partition("/")
+    realm, _, process = mark.partition("+")
+    pid, _, birth = process.partition("+")
     return realm == _realm() and pid.isdecimal() and _birth(int(pid)) != birth
 
 
@@ -27,8 +29,26 @@ def process_marks(root: Path) -> dict[str, str]:
     return {"GPUGATE_OWNER": f"{owner()} {root}"}
 
 
-def sweep(root: Path, specs: Iterable[ToolchainSpec]) -> None:
-    """Remove the processes and containers of runs that were killed."""
+def record_engine_use(root: Path) -> None:
+    """Have the next run look for our containers, even if its config names none."""
+    (root / _RECORDS).mkdir(parents=True, exist_ok=True)
+    (root / _RECORDS / owner()).touch()
+
+
+def sweep(root: Path, specs: Iterable[ToolchainSpec] | Mapping[str, ToolchainSpec]) -> None:
+    """Remove the processes and containers of runs that were killed. What cannot be reached waits for the next run."""
+    _sweep_processes(root)
+    records = [record for record in (root / _RECORDS).glob("*") if is_dead(record.name)]
+    if records or any(spec.kind == "container" for spec in (specs.values() if isinstance(specs, Mapping) else specs)):
+        from gpugate.toolchains.docker_engine import remove_containers
+
+        with suppress(UnavailableError):
+            remove_containers(is_dead)
+            for record in records:
+                record.unlink(missing_ok=True)
+
+
+def _sweep_processes(root: Path) -> None:
     for process in _PROC.glob("[0-9]*"):
         with suppress(OSError):
             _, _, rest = (b"\0" + (process / "environ").read_bytes()).partition(b"\0GPUGATE_OWNER=")
@@ -40,7 +60,7 @@ def sweep(root: Path, specs: Iterable[ToolchainSpec]) -> None:
 def _realm() -> str:
     """The boot, the PID namespace and the user, within which a PID can be looked up."""
     boot = (_PROC / "sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot}:{(_PROC / 'self/ns/pid').stat().st_ino}:{os.getuid()}"
+    return f"{boot}.{(_PROC / 'self/ns/pid').stat().st_ino}.{os.getuid()}"
 
 
 def _birth(pid: int) -> str | None:
