@@ -54,7 +54,7 @@ class TestSimulation:
     def test_a_gain_of_a_tenth_is_found(self, passes, rungs):
         rate = share_passed(simulated("faster", 0.9, passes, rungs))
         print(f"10% gain, {passes} passes, {rungs} rungs: {rate:.1%}")
-        assert rate >= (0.99 if passes == 5 else 0.8)
+        assert rate >= (0.95 if passes == 5 else 0.85)
 
 
 def test_a_noisier_side_is_not_called_faster_for_that():

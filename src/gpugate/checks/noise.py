@@ -42,6 +42,6 @@ DEFAULT_SUPPRESSIONS: tuple[Suppression, ...] = (
         "cudaErrorPeerAccessAlreadyEnabled *",
         "*libnccl.so*",
     ),
-    _held("cupy-arrays-at-exit", "CuPy frees an array when Python collects it.", "*4cupy_4cuda_6memory_*"),
-    _held("pytorch-tensors-at-exit", "PyTorch frees a tensor when Python collects it.", "*CUDACachingAllocator::*"),
+    _held("cupy-memory", "CuPy frees an array when Python collects it.", "*4cupy_4cuda_6memory_*"),
+    _held("pytorch-memory", "PyTorch frees a tensor when Python collects it.", "*CUDACachingAllocator::*"),
 )

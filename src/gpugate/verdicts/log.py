@@ -25,6 +25,8 @@ def explain(reading: Reading) -> Explanation:
     obstacle = reading.refusal or reading.gap
     if findings := reading.findings:
         detail = f"{len(findings):,} finding{'s' * (len(findings) > 1)}."
+        if reading.unprinted:
+            detail += f" The summary counts {reading.unprinted:,} more than the log shows."
         if obstacle:
             detail += f" There may be more ({obstacle.cause}): {obstacle.line}"
         return Explanation(verdict="failed", findings=findings, detail=detail)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from gpugate.checks.logs.blocks import blocks
 from gpugate.checks.logs.host import HostReports
 from gpugate.checks.logs.records import Records
@@ -38,11 +40,12 @@ def read_log(stream: BinaryIO, *, root: str | None = None, test_at: TestAt | Non
 
 
 def read_host_log(stream: BinaryIO, *, root: str | None = None, test_at: TestAt | None = None) -> Reading:
-    """The reports of AddressSanitizer, LeakSanitizer and UBSan. A clean run prints nothing, so `completed` stays 0."""
+    """One run's reports from ASan, LeakSanitizer and UBSan. A clean run prints nothing, so it counts as completed."""
     tally = Tally(test_at)
     host = HostReports(tally, root)
     with suppress(TooManyFindingsError):
         for offset, block in blocks(stream, tally):
             host.feed(offset, block)
         host.close()
-    return tally.reading()
+    reading = tally.reading()
+    return replace(reading, completed=int(reading.refusal is None))

@@ -35,8 +35,10 @@ def blocks(stream: BinaryIO, tally: Tally) -> Iterator[tuple[int, bytes]]:
 
 
 def _plain(block: bytes) -> bytes:
-    """Offsets within a block shift by what this removes; the logs of gates have none of it."""
+    """Offsets within a block shift by the NULs and colours that this removes; the logs of gates have neither."""
     block = block.replace(b"\0", b"")
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b" \n").replace(b"\r", b"\n")
     if not block.isascii():
         block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     return _COLOUR.sub(b"", block) if b"\x1b" in block else block

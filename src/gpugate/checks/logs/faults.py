@@ -3,7 +3,6 @@
 import re
 
 from gpugate.checks.logs import frames, wordings
-from gpugate.checks.logs.blocks import as_text
 from gpugate.checks.logs.frames import Frame
 from gpugate.checks.logs.records import Record
 from gpugate.checks.logs.tally import clip, clip_frames, digest
@@ -13,23 +12,25 @@ from gpugate.model.words import Kind
 _PLACE_IN_HEAD = re.compile(r"(?:access|\)|address: 0x\w+) at (.*)")
 _PLACE = re.compile(r"(?:at |Device Frame: ?|(?:Read|Write) Thread \([^)]*\)(?: \([^)]*\))? at )(.*)")
 _OF_THE_OCCURRENCE = re.compile(r"0x\w+|\d[\d,.]*")
-_OF_THE_THREAD = (b"by thread", b"Address ", b"Access to ", b"and is ", b"Current Value", b"Uninitialized access")
-_ADDRESSES = re.compile(r"0x\w+| in block \(.*|Leaked [\d,.]+")
+_STABLE = re.compile(rb"=========[ \t]++(?!by thread|Address |Access to |and is |Current V|Uninitialized a|Saved )(.*)")
+_ADDRESSES = re.compile(r" 0x\w+(?: in block \(.*)?")
 
 
 def signature(record: Record) -> int:
     """Equal for records that differ only in thread and address, so that a flood is described once."""
-    stable = [
-        line.endswith(b"misaligned") if line.lstrip().startswith(_OF_THE_THREAD) else line for line in record.details
-    ]
-    return hash((_ADDRESSES.sub("", record.head), *stable))
+    head = record.head
+    if " 0x" in head:
+        head = "Leaked" if head.startswith("Leaked ") and " bytes at " in head else _ADDRESSES.sub("", head)
+    return hash((head, b" is misaligned" in record.body, *_STABLE.findall(record.body)))
 
 
 def describe(record: Record, root: str | None) -> Finding:
-    details = [as_text(line) for line in record.details]
+    details = record.details()
     kind = wordings.kind(record.head, "\n".join(details))
     device, host = _device_frames(record.head, details), _host_frames(details)
-    frame, file = frames.users_frame(device, root) or frames.users_frame(host, root) or (None, None)
+    # The launch stands in for a library's kernel, but not for one that was built without line information.
+    launch = host if not device or any(each.file for each in device) else []
+    frame, file = frames.users_frame(device, root) or frames.users_frame(launch, root) or (None, None)
     line = frame.line if frame else None
     # A race names two accesses; any other stack ends with the kernel.
     named = [each for each in device if each.function and not each.function.startswith("NVIDIA Internal")]

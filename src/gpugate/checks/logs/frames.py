@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -23,7 +24,8 @@ _LIBRARY_FILE = re.compile(
     r"(sm_\d+_\w+|device_(\w+_)?functions|math_functions|cooperative_groups|mma|cuda_(runtime|(fp|bf)\d+)"
     r"|cuda_(awbarrier|pipeline)\w*)\.h(pp)?|(carray|atomics|float16)\.cuh|tmpxft_.*|.*\.cudafe1\..*|<.*>"
 )
-_LIBRARY_MODULE = re.compile(r"(lib)?python[\d.]*(\.so.*)?|lib(c|cuda|cudart|pthread|c10\w*|torch\w*)\.so.*")
+_LIBRARY_MODULE = re.compile(r"lib(cuda|cudart|pthread|c10\w*|torch\w*|nccl|mpi|uc[mpst](_\w+)?)\.so.*")
+_BARE_MODULE = re.compile(r"(?!test_)[^/]*(?<!_test)\.py")
 _GENERATED = ("__pyx_", "__Pyx_", "__device_stub_", "__wrapper__device_stub_", "__interceptor_", "__asan_")
 _PLUMBING = re.compile(r"(lib)?python[\d.]*(\.so.*)?|libc\.so.*")
 
@@ -64,33 +66,34 @@ _parse_again = lru_cache(maxsize=1024)(_parse)
 
 def users_frame(frames: Iterable[Frame], root: str | None) -> tuple[Frame, str] | None:
     """The innermost frame of the project, or else of any code that is no library's; and its file."""
-    own = [(frame, file) for frame in frames if (file := _users_file(frame, root))]
-    # A stripped Python stack does not tell a package's module from the project's, but a test's file shows by its name.
-    return min(own, key=lambda pair: (pair[1].startswith("/"), _is_bare_module(pair[0].file or "")), default=None)
+    own = [(*claim, frame) for frame in frames if (claim := _claim(frame, root))]
+    if not own:
+        return None
+    _, file, frame = min(own, key=itemgetter(0))
+    return frame, file
 
 
-def _is_bare_module(file: str) -> bool:
-    return file.endswith(".py") and "/" not in file and not file.startswith("test_") and not file.endswith("_test.py")
-
-
-def _users_file(frame: Frame, root: str | None) -> str | None:
+def _claim(frame: Frame, root: str | None) -> tuple[int, str] | None:
+    """How doubtful it is that the frame is the user's, and the name to give its file."""
     if not frame.file or len(frame.file) > 4096 or frame.function.startswith(_GENERATED):
         return None
     file = posixpath.normpath(frame.file.replace("\\", "/"))
     name = posixpath.basename(file)
     if name.endswith(".cubin.cu"):
-        return name  # CuPy compiles a source string in a folder that is gone at once
+        return 0, name  # CuPy compiles a source string in a folder that is gone at once
     inside = root and posixpath.normpath(root.replace("\\", "/")).rstrip("/") + "/"
     if inside and file.startswith(inside):
         file = file.removeprefix(inside)
-        return None if _LIBRARY_FOLDER.search(file) else file
-    library = (
+        return None if _LIBRARY_FOLDER.search(file) else (0, file)
+    if (
         _LIBRARY_FOLDER.search(file)
         or _SYSTEM_FOLDER.match(file)
         or _LIBRARY_FILE.fullmatch(name)
         or _LIBRARY_MODULE.fullmatch(posixpath.basename(frame.module))
-    )
-    return None if library else file
+    ):
+        return None
+    # A stripped Python stack does not tell a package's module from the project's, but a test's file shows by its name.
+    return 2 if _BARE_MODULE.fullmatch(file) else 1, file
 
 
 def bare_name(function: str) -> str | None:

@@ -28,7 +28,7 @@ _HEAD = re.compile(
     rf"(?:(?:ERROR|WARNING): (?={_NAME}: )|(?=(?:Direct|Indirect) leak of \d)|(?<=: )(?=runtime error: )"
     rf"|SUMMARY: (?={_NAME}: )|(?={_NAME}:DEADLYSIGNAL))(.*)"
 )
-_UBSAN_PLACE = re.compile(r"(?:([^\s:]+):(\d{1,9})(?::\d+)?|<unknown>|\+0x\w+\)): $")
+_UBSAN_PLACE = re.compile(r"(?:([^\s:\ufffd]+):(\d{1,9})(?::\d+)?|<unknown>|\+0x\w+\)): $")
 _FRAME = re.compile(r"#(\d+) 0x[0-9a-f]+ +(?:in )?(.*)")
 _FRAME_PLACE = re.compile(r"(.*?) ((?:\.{0,2}/|[A-Z]:\\).*?|[^ ]+?):(\d{1,9})(?::\d+)?")
 _KINDS = {

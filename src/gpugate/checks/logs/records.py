@@ -1,9 +1,7 @@
 """Picks Compute Sanitizer's records out of whatever else a log holds."""
 
 import re
-from bisect import bisect
 from collections.abc import Callable
-from itertools import accumulate
 
 from msgspec import Struct
 
@@ -11,22 +9,28 @@ from gpugate.checks.logs import wordings
 from gpugate.checks.logs.blocks import LINE_LIMIT, MARK, as_text
 
 # The mark may stand anywhere: after a CI prefix, or in the middle of the program's own line.
-_MARKED = re.compile(rb"=========(?![^ \t\r\n])([^\r\n=]*+(?:=(?!========)[^\r\n=]*+)*+)")
+_MARKED = re.compile(rb"=========(?![^ \t\n])([^\n=]*+(?:=(?!========)[^\n=]*+)*+)")
+# Taking the plain details that follow a line in the same match is what makes a flood fast.
+_WITH_DETAILS = re.compile(_MARKED.pattern + rb"((?:\n[^\n=]*+=========(?:   .*+| *+(?=\n)))*+)")
+_UNMARKED = re.compile(rb"\n[^\n=]*+(?:\n|=(?!========))")
 # A paste through a web page collapses the indentation.
 _FIRST_WORDS = b"at |by thread|and |in |Address |Access to |Saved host|Host Frame|Device Frame|The application may"
 _DETAIL = (b"   ", b"\t", *(b" " + words for words in _FIRST_WORDS.split(b"|")))
 _EQUALS = ord("=")
-_PASTE = 1 << 16
+_PASTE, _LONGEST_HEAD = 1 << 16, 1 << 10
 
 
 class Record(Struct, gc=False):
     offset: int
     head: str  # empty when only the details survive
-    details: list[bytes]
+    body: bytes  # the lines of detail, with their marks and prefixes
     whole: bool = True  # false when the log ends inside the head
 
+    def details(self) -> list[str]:
+        return list(filter(None, map(as_text, _MARKED.findall(self.body))))
+
     def text(self) -> str:
-        return "\n".join([self.head, *("    " + as_text(line) for line in self.details)])
+        return "\n    ".join([self.head, *self.details()])
 
 
 class Records:
@@ -39,29 +43,20 @@ class Records:
 
     def feed(self, offset: int, block: bytes) -> bool:
         """Returns whether the block may hold lines that are not the tool's."""
-        record, marked = self._open, 0
-        if record is None:
+        if self._open is None:
             self._start = (self._start + block)[:_PASTE]
-        for match in _MARKED.finditer(block) if MARK in block else ():
-            line, marked = match[1], marked + 1
-            if not line or line.isspace():
-                continue
+        if MARK not in block:
+            return True
+        for match in _WITH_DETAILS.finditer(block):
+            line, body = match.groups()
+            start, end = match.start(), match.end(1)
             if line.startswith(_DETAIL):
-                if record is None or (not record.details and wordings.FRAMING.match(record.head)):
-                    record = self._begin(Record(offset + match.start(), _lost_head(block, match.start()), []))
-                record.details.append(line)
-                continue
-            start, end = match.span()
-            head = as_text(line)
-            # Test runners draw headings with the same character.
-            if head.endswith("==") or block.startswith(b"=", end):
-                continue
-            if start and block[start - 1] == _EQUALS and not wordings.is_known(head):
-                continue
-            record = self._begin(Record(offset + start, head, [], end < len(block)))
-        if record:
-            del record.details[bisect(list(accumulate(len(line) + 100 for line in record.details)), 2 * LINE_LIMIT) :]
-        return marked != block.count(b"\n") or not block.endswith(b"\n")
+                self._extend(match[0], block, start, offset)
+            elif (head := as_text(line)) and _is_head(head, block, start, end):
+                self._begin(Record(offset + start, head, body, end < len(block)))
+            elif body:
+                self._extend(body, block, start, offset)
+        return not block.endswith(b"\n") or bool(_UNMARKED.search(b"\n" + block))
 
     def close(self) -> None:
         if self._open:
@@ -69,16 +64,30 @@ class Records:
             return
         for line in map(as_text, self._start.splitlines()):
             if head := wordings.unmarked(line):
-                self._take(Record(0, head, []))
+                self._take(Record(0, head, b""))
 
-    def _begin(self, record: Record) -> Record:
+    def _begin(self, record: Record) -> None:
         if self._open:
             self._take(self._open)
         self._open = record
-        return record
+
+    def _extend(self, lines: bytes, block: bytes, start: int, offset: int) -> None:
+        orphaned = self._open is None or wordings.FRAMING.match(self._open.head)
+        head = _lost_head(block, start) if orphaned else ""
+        if head or self._open is None:
+            self._begin(Record(offset + start, head, lines))
+        elif len(self._open.body) < LINE_LIMIT:
+            self._open.body += b"\n" + lines
+
+
+def _is_head(text: str, block: bytes, start: int, end: int) -> bool:
+    """Test runners draw headings with the mark's character."""
+    if text.endswith("==") or block.startswith(b"=", end):
+        return False
+    return not start or block[start - 1] != _EQUALS or wordings.is_known(text)
 
 
 def _lost_head(block: bytes, start: int) -> str:
     """A copy made by hand often begins just after the first mark."""
-    before = (block[max(0, start - _PASTE) : start] + b".").splitlines()[:-1]
-    return wordings.unmarked(as_text(before[-1])) if before and MARK not in before[-1] else ""
+    before = block[max(0, start - _LONGEST_HEAD) : start].rpartition(b"\n")[0].rstrip().rpartition(b"\n")[2]
+    return "" if MARK in before else wordings.unmarked(as_text(before))

@@ -1,5 +1,7 @@
 """Follows Compute Sanitizer's runs from banner to summary: what is a fault, and what only follows from one."""
 
+import re
+
 from msgspec import Struct
 
 from gpugate.checks.logs import faults, wordings
@@ -11,6 +13,7 @@ from gpugate.model.words import Cause, Kind
 _HARMLESS_TO_THE_CONTEXT = {Kind.API_ERROR, Kind.LEAK, Kind.UNUSED_MEMORY, Kind.RACE, Kind.UNINITIALIZED_READ}
 _NO_REASON_TO_EXIT = {Kind.API_ERROR, Kind.LEAK, Kind.UNUSED_MEMORY}
 _ECHOES = ("cudaGetLastError", "cudaPeekAtLastError")
+_STACK = re.compile(rb"(Host|Device) Frame:|by thread \(")
 _REMEMBERED = 1000
 
 
@@ -45,22 +48,34 @@ class Runs:
         self._tally, self._root = tally, root
         self._ledger, self._process = _Ledger(), _Process()
         self._described: dict[int, Finding] = {}
+        self._repeats: dict[int, tuple[Key, bool]] = {}  # the short way for a flood: faults that this process has had
 
     def take(self, record: Record) -> None:
         signature = faults.signature(record)
+        if signature in self._repeats:
+            key, fatal = self._repeats[signature]
+            if key[1] == self._tally.test_at(record.offset):
+                self._ledger.read += 1
+                self._tally.counts[key] += 1
+                if fatal:
+                    self._process.fault = key
+                return
         finding = self._described.get(signature)
         if finding is None:
             if self._take_remark(record):
+                if (not record.head or wordings.FRAMING.match(record.head)) and _STACK.search(record.body):
+                    self._ledger.headless = record
                 return
             finding = faults.describe(record, self._root)
-            if finding.kind is Kind.OTHER and not (record.details or self._ledger.unfinished > 0):
-                return  # outside any run, this is some program's own heading
+            if finding.kind is Kind.OTHER and self._ledger.unfinished <= 0 and _is_a_programs_heading(record):
+                return
             if len(self._described) == _REMEMBERED:
                 self._described.clear()
+                self._repeats.clear()
             if finding.kind is not Kind.OTHER:
                 self._described[signature] = finding
         self.seen = True
-        self._take_finding(finding, record)
+        self._take_finding(finding, record, signature)
 
     def close(self) -> None:
         self._end_process()
@@ -79,6 +94,9 @@ class Runs:
         elif summary := wordings.LEAK_SUMMARY.match(head):
             if any(wordings.numbers(summary)) and not ledger.leaked:
                 self._add_bare(Kind.LEAK, head, record)
+        elif wordings.NOT_PRINTED.match(head):
+            if not self._tally.counts:  # else the summary before it has been accounted for
+                self._tally.fall_short(Cause.TOOL_LIMIT, head)
         elif cause := wordings.refusal(head):
             self._tally.refuse(cause, head)
             self._process.refusal = self._process.refusal or cause
@@ -90,9 +108,7 @@ class Runs:
         elif wordings.COUNTED_NOTICE.match(head):
             ledger.read += 1
         elif not head:
-            if not any(b"Frame:" in line or b"thread (" in line for line in record.details):
-                return True
-            ledger.headless = record
+            return True
         elif _is_damaged(record):
             self._tally.fall_short(Cause.TRUNCATED, head)
         elif not wordings.NOTICE.match(head):
@@ -109,7 +125,7 @@ class Runs:
         if ledger.unfinished <= 0:
             self.close()
 
-    def _take_finding(self, finding: Finding, record: Record) -> None:
+    def _take_finding(self, finding: Finding, record: Record, signature: int) -> None:
         process, kind = self._process, finding.kind
         if kind is Kind.CRASH or kind is Kind.EXIT_STATUS:
             process.endings[kind] = finding, record
@@ -118,8 +134,10 @@ class Runs:
         if kind is not Kind.API_ERROR:
             self._flush_preface()
             key = self._add(finding, record)
-            if kind not in _HARMLESS_TO_THE_CONTEXT:
+            if fatal := kind not in _HARMLESS_TO_THE_CONTEXT:
                 process.fault = key
+            if signature in self._described:
+                self._repeats[signature] = key, fatal
         elif process.refusal and process.refusal not in wordings.RUN_ENDERS:
             pass
         elif wordings.is_sticky(record.head):
@@ -180,6 +198,7 @@ class Runs:
 
     def _end_process(self) -> None:
         self._flush_preface()
+        self._repeats.clear()
         process, self._process = self._process, _Process()
         if not process.refusal:
             ending = process.endings.get(Kind.CRASH) or (not process.failed and process.endings.get(Kind.EXIT_STATUS))
@@ -192,15 +211,17 @@ class Runs:
         if ledger.unfinished > 0:
             self._tally.fall_short(Cause.TRUNCATED, "A run has its banner and no summary.")
         if ledger.summary and unread > 0 and ledger.found:
-            # Were all that is shown suppressed, what is not shown could still be a fault.
             self._tally.unprinted += unread
-            self._tally.fall_short(Cause.TOOL_LIMIT, f"{ledger.summary.head}, of which the log shows {ledger.read:,}.")
         elif not ledger.found and not ledger.obstructed:
             if ledger.summary and unread > 0:
                 self._add_bare(Kind.OTHER, ledger.summary.head, ledger.summary, unread)
             elif ledger.headless:
                 self._add_bare(Kind.OTHER, "A report whose first line is missing", ledger.headless)
         self._ledger = _Ledger()
+
+
+def _is_a_programs_heading(record: Record) -> bool:
+    return not (record.details() or wordings.COMPLAINT.match(record.head))
 
 
 def _is_damaged(record: Record) -> bool:

@@ -14,6 +14,7 @@ SUMMARY = re.compile(
     rf"|RACECHECK SUMMARY: {_NUMBER} hazards? displayed \({_NUMBER} errors?, {_NUMBER} warnings?\)$"
 )
 LEAK_SUMMARY = re.compile(rf"LEAK SUMMARY: {_NUMBER} bytes leaked in {_NUMBER} allocations?$")
+NOT_PRINTED = re.compile(r".{0,60} (errors?|hazards?) (were|was) not printed")
 FRAMING = re.compile(r"COMPUTE-SANITIZER|CUDA-MEMCHECK|(ERROR|RACECHECK|LEAK) SUMMARY")
 NO_RESULTS = "No CUDA-MEMCHECK results found"
 
@@ -21,10 +22,11 @@ COUNTED_NOTICE = re.compile(r"Launch #\d|CUDA API (Warning|Info)")
 """No fault, though the summary counts it as one."""
 NOTICE = re.compile(
     r"Tracking kernels launched by child|Default timeout can be adjusted|Try using --|Generating coredump"
-    r"|It can be loaded in the debugger|cuda-gdb -ex|\w+ is not supported by compute-sanitizer, clearing"
-    r"|(Process ID|Process name|Command line|Target application|Date|OS|(Sanitizer|CUDA|Display Driver) version):",
-    re.I,
+    r"|It can be loaded in the debugger|cuda-gdb -ex|.{0,99} is not supported by compute-sanitizer, clearing"
+    r"|(Process ID|Created|System (OS|CPU)|OS build|CPU architecture|Computer Name|Target application):"
+    r"|(CUDA|Display Driver) version:"
 )
+COMPLAINT = re.compile(r"(Error|Warning|Fatal): ")
 
 _SEVERITY = r"(?:(?:error|warn|warning|info|fatal|internal \w+ error) ?: ?)?"
 
@@ -56,7 +58,7 @@ RUN_ENDERS = {Cause.NO_CUDA_CALL, Cause.NO_KERNEL, Cause.COMMAND_NOT_FOUND}
 _GAPS = _table(
     {
         Cause.TOOL_LIMIT: r"Detected overflow of tracked|Maximum number of hazards|Error buffer overflow"
-        r"|Not all records were printed|.{0,60} (errors|hazards) were (not printed|skipped)"
+        r"|Not all records were printed|.{0,60} (errors|hazards) were skipped"
         r"|CUDA Dynamic Parallelism is not supported|Detected an OptiX workload",
         Cause.TOOL_ERROR: r"Internal (\w+ )?(error|warning)|Detected a failure to track|couldn't find exit code"
         r"|Failed to (wait for target|write|create report)",
