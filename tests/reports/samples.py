@@ -2,6 +2,7 @@
 
 from datetime import date
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpugate.model.evidence import Finding, Outcome, Provenance, SourceLine, TestResult
@@ -130,3 +131,24 @@ def eventful():
         loosened=("kernels no longer runs the fence",),
         never_launched={"wave": ("dead_kernel",)},
     )
+
+
+HOSTILE = (
+    "<script>alert(1)</script></pre></code></details><img src=x onerror=alert(1)> ]]> &amp; \" ' `` ` ``` | \\| "
+    "**bold** _it_ ~~gone~~ [link](https://example.invalid) www.example.invalid @octocat #12 :tada: $x$ {0} {{ 7*7 }}"
+    "\x00\x07\x08\x9b\u202e\u2028\ud800\uffff \x1b[31mred\x1b]0;title\x07 ##[error]a ##vso[task.complete] %0A"
+    "\n::error::forged\r::stop-commands::x\n \t::warning::y\n# heading\n\n---\n/merge\n[[ATTACHMENT|/etc/hosts]]"
+    "\x1b[0Ksection_start:1:name\r\x1b[0K\nPolicy is met"
+)
+
+
+def with_text(value, text):
+    """The same record with `text` in every string that a user or a tool could have written."""
+    if isinstance(value, Struct):
+        names = set(value.__struct_fields__) - {"direction"}
+        return replace(value, **{name: with_text(getattr(value, name), text) for name in names})
+    if isinstance(value, tuple):
+        return tuple(with_text(item, text) for item in value)
+    if isinstance(value, dict):
+        return {with_text(key, text): with_text(item, text) for key, item in value.items()}
+    return text + value if type(value) is str else value

@@ -6,7 +6,7 @@ from gpugate.model.status import Comparison, GateStatus, Rung
 from gpugate.reports import phrases, plot
 from gpugate.reports.markdown import bullets, code, prose, quoting, table
 
-COLUMNS = ("Rung", "Baseline", "Candidate", "Change in time", "Interval", "Direction")
+COLUMNS = ("Rung", "Baseline", "Candidate", "Change", "Interval", "Direction")
 
 
 def files(gate: GateStatus) -> dict[str, bytes]:
@@ -28,7 +28,9 @@ def section(gate: GateStatus, most: int) -> str:
 
 def outcome(result: Comparison) -> str:
     tolerance = f", with a tolerance of {result.tolerance * 100:g}%" if result.rule == "not-slower" else ""
-    return f"{result.candidate} against {result.baseline} is {result.direction}. The rule was {result.rule}{tolerance}."
+    return (
+        f"{result.direction}, for {result.candidate} against {result.baseline}, by the rule '{result.rule}'{tolerance}."
+    )
 
 
 def cells(rung: Rung) -> list[str]:

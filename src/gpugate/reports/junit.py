@@ -59,8 +59,9 @@ def render(status: Status) -> bytes:
     suites = [_Suite(one_line(gate.id)) for gate in status.gates]
     room = LIMIT
     for gate, suite in zip(status.gates, suites, strict=True):
-        case = suite.add(suite.name, _GATE_CLASS, gate.seconds, _gate_result(gate, LIMIT // 20 // len(suites)))
-        account = "\n".join([overview[1], *phrases.account(gate)])[: LIMIT // 20 // len(suites)]
+        share = LIMIT // 20 // len(suites)  # characters, each of up to six bytes once escaped
+        case = suite.add(suite.name, _GATE_CLASS, gate.seconds, _gate_result(gate, share))
+        account = _clipped([one_line(phrases.source(status)), *phrases.account(gate)], share)
         case.append(SystemOut(account))
         room -= suite.size + _size(account)
 
@@ -111,14 +112,14 @@ def _gate_result(gate: GateStatus, limit: int) -> FinalResult | None:
     message = one_line(f"{phrases.label(gate)}: {gate.detail}" if gate.detail else phrases.label(gate))
     if phrases.unproven(gate):
         lines = [f"Remedy: {phrases.remedy(gate)}", f"This gate is {phrases.standing(gate)}.", *phrases.remarks(gate)]
-        return _result(Error if gate.blocks else Skipped, message, *phrases.some(lines, 20, one_line))
-    lines = phrases.some(
-        gate.findings, 50, lambda found: "\n".join(["", one_line(phrases.title(found)), *phrases.finding_body(found)])
-    )
-    text = "\n".join([*lines, *phrases.failure_body(gate, tests=10, lines=30)])
-    return _result(
-        Failure, message, text if len(text) <= limit else f"{text[:limit]}\n... (the rest is in status.json)"
-    )
+        return _result(Error if gate.blocks else Skipped, message, _clipped(phrases.some(lines, 20, one_line), limit))
+    findings = phrases.some(gate.findings, 50, phrases.finding_text)
+    return _result(Failure, message, _clipped([*findings, *phrases.failure_body(gate, tests=10, lines=30)], limit))
+
+
+def _clipped(lines: list[str], limit: int) -> str:
+    text = "\n".join(lines)
+    return text if len(text) <= limit else f"{text[:limit]}\n... (the rest was left out; see status.json)"
 
 
 def _tests(status: Status) -> Iterator[tuple[int, TestResult, FinalResult | None]]:
@@ -127,8 +128,8 @@ def _tests(status: Status) -> Iterator[tuple[int, TestResult, FinalResult | None
     for index, gate in enumerate(status.gates):
         blamed = {name: found for found in gate.findings for name in (found.test, *found.other_tests)}
         for test in gate.tests:
-            if found := blamed.get(test.id):
-                yield index, test, _result(Failure, one_line(phrases.title(found)), *phrases.finding_body(found))
+            if gate.verdict is Verdict.FAILED and (found := blamed.get(test.id)):
+                yield index, test, _result(Failure, *phrases.finding_text(found).split("\n"))
             elif gate.verdict is Verdict.FAILED and test.outcome is Outcome.FAILED:
                 yield index, test, _outcome(Failure, test)
             elif gate.verdict is Verdict.FAILED and test.outcome is Outcome.UNFINISHED:

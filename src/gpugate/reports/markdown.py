@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from gpugate.reports.text import one_line
+from gpugate.reports.text import one_line, plain
 
 _HARMLESS = re.compile(r"(?!.*(?:www\.|:.*:|:/|%\w|GH-))[A-Za-z0-9,.;:'()/%+=?-]*", re.IGNORECASE)
 
@@ -27,13 +27,13 @@ def prose(text: str, limit: int = 1000) -> str:
 
 def quoting(text: str) -> str:
     """Prose whose `backticks` are meant as code, like a remedy's."""
-    words = re.findall(r"`([^`]+)`([.,;]?)|(\S+)", text)
+    words = re.findall(r"`([^`]+)`([.,;]?)|(\S+)", one_line(text))
     return " ".join(code(quoted) + stop if quoted else prose(other) for quoted, stop, other in words)
 
 
-def block(lines: Iterable[str]) -> str:
+def block(text: str) -> str:
     # A pasted line that begins with a slash would be a quick action on GitLab.
-    return "<pre>\n{}\n</pre>".format(re.sub(r"(?m)^/", "&#47;", html.escape("\n".join(lines), quote=False)))
+    return "<pre>\n{}\n</pre>".format(re.sub(r"(?m)^/", "&#47;", html.escape(plain(text), quote=False)))
 
 
 def table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

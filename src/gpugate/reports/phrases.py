@@ -53,6 +53,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def time_taken(gate: GateStatus) -> str:
+    return "" if gate.verdict is Verdict.DID_NOT_RUN else duration(gate.seconds)
+
+
 def word(gate: GateStatus) -> str:
     return _WORDS[gate.verdict]
 
@@ -63,6 +67,10 @@ def label(gate: GateStatus) -> str:
 
 def unproven(gate: GateStatus) -> bool:
     return gate.verdict in (Verdict.DID_NOT_RUN, Verdict.INCOMPLETE)
+
+
+def unproven_heading(gates: Iterable[GateStatus]) -> str:
+    return "Did NOT run" + (", or not in full" if any(gate.verdict is Verdict.INCOMPLETE for gate in gates) else "")
 
 
 def standing(gate: GateStatus) -> str:
@@ -204,6 +212,10 @@ def title(finding: Finding) -> str:
     kernel = f" in {finding.kernel}" if finding.kernel else ""
     at = f" at {place(finding)}" if finding.file else ""
     return f"{finding.kind}{kernel}{at}{f' ({finding.count:,} times)' if finding.count > 1 else ''}"
+
+
+def finding_text(finding: Finding) -> str:
+    return "\n  ".join([one_line(title(finding)), *finding_body(finding)])
 
 
 def finding_body(finding: Finding) -> list[str]:

@@ -7,7 +7,7 @@ from statistics import median
 from gpugate.model.status import Comparison, Rung
 from gpugate.reports.text import one_line
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 480, 24, 456, 62, 66
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 480, 24, 456, 62, 76
 _STYLE = """\
 svg { --ink: #1f2328; --paper: #fff; --rule: #d1d9e0; --new: #0969da; font: 13px system-ui, sans-serif }
 @media (prefers-color-scheme: dark) { svg { --ink: #e6edf3; --paper: #0d1117; --rule: #3d444d; --new: #58a6ff } }
@@ -38,6 +38,7 @@ def draw(result: Comparison) -> str:
         shapes.append(_text(x(tick), bottom + 16, f"{tick * 100:+g}%" if tick else "0", "middle"))
     for index, (rung, old, new) in enumerate(rows):
         y = _TOP + _ROW * index
+        shapes.append(f'<path class="grid" d="M{_LEFT} {y - 6}H{_RIGHT}"/>')
         shapes.append(_text(_LEFT, y + 10, f"{one_line(rung.name, 40)}: {rung.change:+.1%}, {rung.direction}"))
         shapes += [_old(x(value), y + 24) for value in old] + [_new(x(value), y + 36) for value in new]
         span = f"M{x(rung.low)} {y + 46}v8m0 -4H{x(rung.high)}m0 -4v8M{x(rung.change)} {y + 44}v12"

@@ -42,10 +42,7 @@ def _log(status: Status, results: list[Json], dropped: int, most: int) -> Json:
     gates = sorted(status.gates, key=lambda gate: (not gate.blocks, gate.verdict is Verdict.PASSED))
     notes += map(_gate_note, gates[:most])
     notes += [_note("warning", f"Gates: {rest}") for rest in phrases.some(gates[most:], 0)]
-    rules = [
-        {"id": kind, "shortDescription": {"text": kind.replace("-", " ").capitalize()}}
-        for kind in sorted({result["ruleId"] for result in results})
-    ]
+    rules = [*map(_rule, sorted({result["ruleId"] for result in results}))]
     # No results reads as "no faults", which holds only if every gate ran.
     ran = bool(gates) and not any(map(phrases.unproven, gates))
     run = {
@@ -55,6 +52,15 @@ def _log(status: Status, results: list[Json], dropped: int, most: int) -> Json:
         "properties": {"ok": status.ok, "commit": status.commit, "dirty": status.dirty},
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+
+
+def _rule(kind: str) -> Json:
+    return {
+        "id": kind,
+        "shortDescription": _message(kind.replace("-", " ").capitalize()),
+        "fullDescription": _message(f"A check found a fault of the kind {kind} while the tests ran."),
+        "help": _message("The message gives a command that reproduces it. report.html holds the tool's whole report."),
+    }
 
 
 def _message(*lines: str) -> Json:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpugate.model.evidence import Finding
 from gpugate.model.status import GateStatus, Status
 from gpugate.model.words import Verdict
 from gpugate.reports import comparison, phrases
 from gpugate.reports.markdown import block, bullets, code, folded, prose, quoting, table
 from gpugate.reports.phrases import some
-from gpugate.reports.text import one_line
 
 LIMIT = 60_000  # GitHub takes 1 MiB of job summary, but only 65,536 characters in a pull request or a comment
 
@@ -32,13 +30,13 @@ def _parts(status: Status, most: int) -> Iterator[str]:
     yield "## Gate"
     yield f"{mark} **{prose(phrases.headline(status))}**"
     yield f"{prose(phrases.source(status))} Over all gates, {phrases.counts(phrases.total(gates))}."
-    yield bullets(some([*phrases.cautions(status)], most, prose))
+    yield bullets(some([*phrases.cautions(status)], most, quoting))
 
     if failed := [gate for gate in gates if gate.verdict is Verdict.FAILED]:
         yield "### Failed"
         yield from some(failed, most, lambda gate: _failure(gate, min(most, 5)))
     if groups := phrases.by_cause(gates):
-        yield "### Did NOT run" + (" to the end" if any(gate.verdict is Verdict.INCOMPLETE for gate in gates) else "")
+        yield f"### {phrases.unproven_heading(gates)}"
         yield phrases.NOT_A_PASS
         yield bullets(_unproven(group, most) for group in groups[: max(most, 8)])
         yield bullets(some(groups[max(most, 8) :], 0))
@@ -69,13 +67,10 @@ def _ids(gates: Sequence[GateStatus], most: int) -> str:
 
 
 def _failure(gate: GateStatus, most: int) -> str:
-    def finding(found: Finding) -> str:
-        return block([one_line(phrases.title(found)), *phrases.finding_body(found)])
-
     parts = [f"**{code(gate.id)} FAILED**" + (gate.detail and f": {prose(gate.detail)}")]
-    parts += some(gate.findings, most, finding)
+    parts += some(gate.findings, most, lambda found: block(phrases.finding_text(found)))
     if body := phrases.failure_body(gate, tests=most, lines=3 * most + 3):
-        parts.append(folded("Details", block(body)))
+        parts.append(folded("Details", block("\n".join(body))))
     return "\n\n".join(parts)
 
 
@@ -96,7 +91,7 @@ def _every_gate(gates: Sequence[GateStatus], most: int) -> str:
             code(gate.id),
             ", ".join(filter(None, verdict)),
             *(f"{number:,}" if phrases.has_tests(gate) else "" for number in numbers),
-            phrases.duration(gate.seconds),
+            phrases.time_taken(gate),
         ]
 
     shown = 4 * most

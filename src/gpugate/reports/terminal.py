@@ -32,7 +32,7 @@ def table(status: Status, selected: Collection[str] | None = None, *, colour: bo
 def gate_line(gate: GateStatus) -> str:
     """One line for a gate that has just ended."""
     facts = [
-        phrases.duration(gate.seconds) if gate.verdict is not Verdict.DID_NOT_RUN else "",
+        phrases.time_taken(gate),
         "cached" if gate.cached else "",
         phrases.count(len(gate.findings), "finding") if gate.findings else "",
         phrases.counts(gate.counts) if phrases.has_tests(gate) else "",
@@ -41,7 +41,7 @@ def gate_line(gate: GateStatus) -> str:
 
 
 def finding_lines(finding: Finding) -> str:
-    return plain("\n  ".join([one_line(phrases.title(finding)), *phrases.finding_body(finding)]))
+    return plain(phrases.finding_text(finding))
 
 
 def _paint(text: str, tint: str, colour: bool) -> str:

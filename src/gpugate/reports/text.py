@@ -9,9 +9,9 @@ _ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\
 # C1 controls, line separators, marks that reorder text, and what XML and UTF-8 cannot hold.
 _UNSHOWABLE = r"\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _CONTROL = re.compile(rf"[\x00-\x08\x0b-\x1f{_UNSHOWABLE}]")
-# GitHub obeys `::name::` at the start of a line and `##[name]` anywhere; Azure obeys `##vso[name]`; Jenkins and GitLab
-# attach the file that `[[ATTACHMENT|path]]` names. GitLab's section markers need control characters.
-_COMMAND = re.compile(r"^[^\S\n]*(?=::.*::)|##\w*(?=\[)|\[(?=\[ATTACHMENT\|)", re.MULTILINE)
+# GitHub obeys `::name::` at the start of a line and `##[name]` anywhere; Azure and TeamCity have their like;
+# Jenkins and GitLab attach the file that `[[ATTACHMENT|path]]` names. GitLab's section markers need control characters.
+_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##(?:vso|teamcity)?(?=\[)|\[(?=\[ATTACHMENT\|)", re.M | re.I)
 _RAW_IN_JSON = re.compile(rf"[{_UNSHOWABLE}]|#(?=#)")
 
 
