@@ -1,0 +1,47 @@
+"""The native kit: C sources built where the tests run, and the environment that goes with them."""
+
+from pathlib import Path
+
+SOURCES = Path(__file__).parent
+
+_LIBRARY = ("audit", "trampolines", "journal", "kernels", "graphs", "launches", "fence", "fence_hooks", "objects")
+
+LOADER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=8192"}
+"""Goes with LD_AUDIT. Under an auditor glibc sizes static TLS before it loads a program's libraries, and those that
+need much of it (jemalloc, say) would fail to load."""
+
+POOLS_OFF = {
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_GPU_ALLOCATOR": "cuda_malloc",
+    "NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT": "0",
+    "GTEST_CUDF_RMM_MODE": "cuda",
+    "LIBCUDF_MEMCHECK_ENABLED": "1",
+    "CUDF_PANDAS_RMM_MODE": "cuda",
+    "FLAGS_use_system_allocator": "1",  # PaddlePaddle
+    "MXNET_GPU_MEM_POOL_TYPE": "Unpooled",
+}
+"""A pool hides an overrun inside its own block. CuPy and RMM have no such switch: `site/` sees to them."""
+
+
+def build_commands(folder: str) -> list[tuple[str, ...]]:
+    """The commands that make `libgpugate.so` and `canary` in `folder`, which holds a copy of SOURCES."""
+    cc = ("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O1")
+    # Frame pointers let the sanitizer's backtrace cross this library to the program's own frames.
+    library = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer", "-Wl,-z,now")
+    return [
+        (*cc, *library, "-o", f"{folder}/libgpugate.so", *(f"{folder}/{name}.c" for name in _LIBRARY)),
+        (*cc, "-o", f"{folder}/canary", f"{folder}/canary.c", "-ldl"),
+    ]
+
+
+def jit_environment(cache: str) -> dict[str, str]:
+    """Line information for kernels compiled at run time. CuPy's sources stay in `cache`, as HASH.cubin.cu."""
+    return {
+        "GPUGATE_LINE_INFO": "1",  # read by site/sitecustomize.py
+        "CUPY_CACHE_DIR": cache,
+        "CUPY_CACHE_SAVE_CUDA_SOURCE": "1",
+        "CUPY_CACHE_IN_MEMORY": "0",
+        "TRITON_DISABLE_LINE_INFO": "0",
+    }

@@ -1,0 +1,159 @@
+// The loader's entry points, and the routing of every driver call through a trampoline.
+//
+// When the driver loads, it is given a copy of its symbol table that points at the trampolines. That covers dlsym and
+// every kind of relocation. la_symbind would miss code built with -fno-plt, and RTLD_NOW before glibc 2.35.
+#include <stdlib.h>
+#include <string.h>
+
+#include "kit.h"
+#include "trampolines.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+typedef struct {
+    Entry real;
+    const char *name;  // null for an entry point that the driver hands out but does not export
+    const Hook *hook;
+    bool per_thread;
+} Route;
+
+static Route routes[TRAMPOLINE_COUNT];
+static unsigned route_count;
+static Lock routes_lock;
+static uintptr_t *driver_cookie;
+static struct link_map *program_libc;
+
+static int get_proc_address(Call *call);
+static const Hook own_hooks[] = {{"cuGetProcAddress", get_proc_address}, {"cuGetProcAddress_v2", get_proc_address}, {0}};
+
+// `version` is 0 for an exported name, and otherwise the CUDA version given to cuGetProcAddress.
+static const Hook *find_hook(const char *name, size_t length, int version) {
+    const Hook *tables[] = {own_hooks, kernel_hooks, graph_hooks, launch_hooks, fence_on ? fence_hooks : NULL};
+    const Hook *found = NULL;
+    for (size_t i = 0; i < COUNT(tables); i++)
+        for (const Hook *hook = tables[i]; hook && hook->name; hook++)
+            if (!strncmp(hook->name, name, length) &&
+                (!hook->name[length] || (version && hook->name[length] == '_' && version >= hook->since)))
+                found = hook;
+    return found;
+}
+
+static Word add_route(Route route) {
+    if (route_count == TRAMPOLINE_COUNT) return (Word)route.real;
+    routes[route_count] = route;
+    return (Word)trampolines + TRAMPOLINE_BYTES * __atomic_fetch_add(&route_count, 1, __ATOMIC_RELEASE);
+}
+
+static int get_proc_address(Call *call) {
+    int result = forward(call);
+    const char *name = (const char *)call->a[0];
+    Word *address = (Word *)call->a[1];
+    if (result || !*address || *address - (Word)trampolines < TRAMPOLINE_BYTES * TRAMPOLINE_COUNT) return result;
+    HOLD(routes_lock);
+    unsigned i = 0;
+    while (i < route_count && (Word)routes[i].real != *address) i++;
+    *address = i < route_count ? (Word)trampolines + TRAMPOLINE_BYTES * i
+                               : add_route((Route){(Entry)*address, NULL, find_hook(name, strlen(name), call->a[2]),
+                                                   call->a[3] & LOOKUP_PER_THREAD});
+    return result;
+}
+
+Onward dispatch(unsigned number, const Word *registers, const Word *stack) {
+    const Route *route = &routes[number];
+    count_call();
+    if (!route->hook) return (Onward){.target = route->real};
+    Call call = {route->real, route->per_thread};
+    for (int i = 0; i < MAX_ARGUMENTS; i++)
+        call.a[i] = i < REGISTER_ARGUMENTS ? registers[i] : stack[i - REGISTER_ARGUMENTS];
+    return (Onward){.result = route->hook->run(&call)};
+}
+
+int call_driver(const char *name, unsigned *hint, const Word *arguments) {
+    unsigned count = __atomic_load_n(&route_count, __ATOMIC_ACQUIRE), i = *hint;
+    for (unsigned tried = 0; tried < count; tried++, i++) {
+        const Route *route = &routes[i %= count];
+        if (route->name && !strcmp(route->name, name)) return *hint = i, invoke(route->real, arguments);
+    }
+    return NOT_FOUND;
+}
+
+typedef struct {
+    Elf64_Dyn *slot;  // DT_SYMTAB
+    Elf64_Sym *symbols;
+    const char *names;
+    size_t count;
+} Exports;
+
+static size_t count_hashed(const uint32_t *table) {
+    uint32_t bucket_count = table[0], first = table[1], last = 0;
+    const uint32_t *buckets = table + 4 + 2 * table[2], *chains = buckets + bucket_count;
+    for (uint32_t i = 0; i < bucket_count; i++)
+        if (buckets[i] > last) last = buckets[i];
+    if (last < first) return first;
+    while (!(chains[last - first] & 1)) last++;
+    return last + 1;
+}
+
+// The loader has already made these addresses absolute.
+static Exports exports_of(const struct link_map *object) {
+    Exports exports = {0};
+    for (Elf64_Dyn *entry = object->l_ld; entry->d_tag != DT_NULL; entry++) {
+        void *address = (void *)entry->d_un.d_ptr;
+        if (entry->d_tag == DT_SYMTAB) exports.slot = entry, exports.symbols = address;
+        if (entry->d_tag == DT_STRTAB) exports.names = address;
+        if (entry->d_tag == DT_GNU_HASH && !exports.count) exports.count = count_hashed(address);
+        if (entry->d_tag == DT_HASH) exports.count = ((uint32_t *)address)[1];
+    }
+    return exports;
+}
+
+static void reroute(const struct link_map *driver) {
+    Exports exports = exports_of(driver);
+    Elf64_Sym *copy = malloc(exports.count * sizeof *copy);
+    if (!copy) return;
+    memcpy(copy, exports.symbols, exports.count * sizeof *copy);
+    route_count = 0;
+    for (Elf64_Sym *symbol = copy; symbol < copy + exports.count; symbol++) {
+        const char *name = exports.names + symbol->st_name;
+        if (!symbol->st_shndx || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || strncmp(name, "cu", 2)) continue;
+        const char *suffix = strstr(name, "_ptsz");
+        const Hook *hook = find_hook(name, suffix ? (size_t)(suffix - name) : strlen(name), 0);
+        symbol->st_value = add_route((Route){(Entry)(driver->l_addr + symbol->st_value), name, hook, suffix}) - driver->l_addr;
+    }
+    exports.slot->d_un.d_ptr = (Word)copy;
+}
+
+// An auditor's own destructors run too late, after the driver has shut down.
+void at_program_exit(void (*handler)(void *)) {
+    Exports libc = program_libc ? exports_of(program_libc) : (Exports){0};
+    for (size_t i = 0; i < libc.count; i++)
+        if (!strcmp(libc.names + libc.symbols[i].st_name, "__cxa_atexit")) {
+            invoke((Entry)(program_libc->l_addr + libc.symbols[i].st_value), WORDS(handler));
+            return;
+        }
+}
+
+static bool is_named(const struct link_map *object, const char *prefix) {
+    return !strncmp(basename(object->l_name), prefix, strlen(prefix));
+}
+
+static bool wanted;
+
+EXPORTED unsigned la_version(unsigned version) {
+    if ((wanted = open_folder())) configure_fence();
+    return version < LAV_CURRENT ? version : LAV_CURRENT;
+}
+
+EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *cookie) {
+    if (!wanted) return 0;
+    if (space == LM_ID_BASE && is_named(object, "libc.so")) program_libc = object;
+    // Only the first: under WSL2 it is a shim that loads a second, and each call would count twice.
+    if (!driver_cookie && is_named(object, "libcuda.so")) driver_cookie = cookie, reroute(object);
+    record_object(object);
+    return 0;
+}
+
+EXPORTED unsigned la_objclose(uintptr_t *cookie) {
+    if (cookie == driver_cookie) driver_cookie = NULL;
+    return 0;
+}

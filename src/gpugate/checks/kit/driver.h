@@ -1,0 +1,56 @@
+// The little of the CUDA driver's binary interface that the kit needs, so that it builds without cuda.h.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+// Every argument that the kit passes or reads is an integer or a pointer, so one signature calls them all.
+typedef uint64_t Word;
+enum { MAX_ARGUMENTS = 11 };
+typedef int (*Entry)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
+
+static inline int invoke(Entry entry, const Word a[MAX_ARGUMENTS]) {
+    return entry(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
+}
+
+#define WORDS_(a, b, c, d, e, f, g, h, i, j, k, ...) \
+    {(Word)(a), (Word)(b), (Word)(c), (Word)(d), (Word)(e), (Word)(f), (Word)(g), (Word)(h), (Word)(i), (Word)(j), (Word)(k)}
+#define WORDS(...) ((const Word[MAX_ARGUMENTS])WORDS_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0))
+
+enum {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    STUB_LIBRARY = 34,
+    INSUFFICIENT_DRIVER = 35,
+    NO_DEVICE = 100,
+    NOT_FOUND = 500,
+    NOT_READY = 600,
+    ILLEGAL_ADDRESS = 700,
+    DEVICE_ASSERT = 710,
+    HARDWARE_STACK_ERROR = 714,
+    MISALIGNED_ADDRESS = 716,
+    LAUNCH_FAILED = 719,
+    NOT_SUPPORTED = 801,
+    COMPAT_NOT_SUPPORTED = 804,
+};
+
+// A fault on the device. It ends the context, and every later call returns it again.
+static inline int is_fault(int result) {
+    return result == ILLEGAL_ADDRESS || result == DEVICE_ASSERT ||
+           (result >= HARDWARE_STACK_ERROR && result <= LAUNCH_FAILED);
+}
+
+enum { ATTRIBUTE_MAJOR = 75, ATTRIBUTE_VIRTUAL_MEMORY = 102, FUNCTION_SHARED_BYTES = 1 };
+enum { POINTER_CONTEXT = 1, POINTER_RANGE_START = 11, POINTER_RANGE_SIZE = 12 };
+enum { NODE_KERNEL = 0, NODE_GRAPH = 4, NODE_CONDITIONAL = 13 };
+enum { STREAM_NON_BLOCKING = 1, STREAM_PER_THREAD = 2, LOOKUP_PER_THREAD = 2, CAPTURE_RELAXED = 2 };
+enum { MEMORY_PINNED = 1, LOCATION_DEVICE = 1, ACCESS_READ_WRITE = 3, RESOURCE_LINEAR = 2, RESOURCE_PITCHED = 3 };
+
+typedef struct { unsigned grid[3], block[3], shared; Word stream; void *attributes; unsigned count; } LaunchConfig;
+typedef struct { Word function; unsigned grid[3], block[3], shared; Word stream; void **arguments; } DeviceLaunch;
+typedef struct { Word function; unsigned grid[3], block[3], shared; void **arguments, **extra; Word kernel, context; } KernelNode;
+typedef struct { int type, reserved[3]; union { KernelNode kernel; Word graph; }; } AnyNode;
+typedef struct { int type, device; } Location;
+typedef struct { int type, handle_types; Location location; Word reserved[2]; } MemoryProperties;
+typedef struct { Location location; int flags; } Access;
+typedef struct { int type; Word pointer; } Resource;

@@ -1,0 +1,169 @@
+// The counters live in a mapped file, so they outlast a crash or _exit and a launch costs no system call.
+// The file grows with the marks and the kernels, never with the launches. witness.py reads it.
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "kit.h"
+
+enum { NAME = 1, CALLS, LAUNCHES, LAUNCHES_WITH_SHARED };
+enum { GROWTH = 16 << 10, LIMIT = 256 << 20, PAGE = 4096 };
+
+struct Record {
+    uint32_t size;  // written last; 0 ends the journal
+    uint32_t kind;
+    Word mark, count;
+    Word name;  // the offset of a NAME record
+};  // a NAME's text follows it, padded with zeros
+
+static char *folder, *inherited_mark;
+static pid_t loaded_in, owner;
+static const volatile Word no_mark, *mark = &no_mark;
+static bool *not_forked;  // the kernel clears it in a child; null where it cannot
+
+static Lock lock;
+static char path[PATH_MAX], *journal;
+static size_t used, capacity;
+static unsigned journal_number;
+static Record *calls;
+
+bool open_folder(void) {
+    const char *given = getenv("GPUGATE_WITNESS"), *parents = getenv("GPUGATE_MARK");
+    folder = given ? realpath(given, NULL) : NULL;
+    inherited_mark = parents ? strdup(parents) : NULL;
+    loaded_in = getpid();
+#ifdef MADV_WIPEONFORK
+    void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page != MAP_FAILED && !madvise(page, PAGE, MADV_WIPEONFORK)) not_forked = page;
+#endif
+    return folder;
+}
+
+static bool map_mark(const char *file) {
+    struct stat status;
+    int fd = open(file, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return false;
+    bool whole = !fstat(fd, &status) && status.st_size >= (off_t)sizeof *mark;
+    void *mapped = whole ? mmap(NULL, sizeof *mark, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
+    close(fd);
+    if (mapped != MAP_FAILED) mark = mapped;
+    return mapped != MAP_FAILED;
+}
+
+static bool map_mark_of(pid_t process) {
+    char file[PATH_MAX];
+    snprintf(file, sizeof file, "%s/mark.%d", folder, process);
+    return map_mark(file);
+}
+
+static void give_up(void) {
+    dprintf(STDERR_FILENO, "gpugate: the witness cannot write %s: %s\n", path, strerror(errno));
+    journal = NULL;
+}
+
+static void open_journal(void) {
+    // A forked child cannot see a GPUGATE_MARK that its parent set after starting, so it looks for the parent's file.
+    if (!map_mark_of(getpid()) && !map_mark_of(loaded_in) && inherited_mark) map_mark(inherited_mark);
+    snprintf(path, sizeof path, "%s/activity.%d.XXXXXX", folder, getpid());
+    used = capacity = 0, calls = NULL, journal_number++;
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0) return give_up();
+    fchmod(fd, 0644);
+    journal = mmap(NULL, LIMIT, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (journal == MAP_FAILED) give_up();
+    close(fd);
+}
+
+static bool is_current(void) {
+    return not_forked ? __atomic_load_n(not_forked, __ATOMIC_ACQUIRE) : __atomic_load_n(&owner, __ATOMIC_ACQUIRE) == getpid();
+}
+
+// Each process has its own journal, opened at its first driver call.
+static void join(void) {
+    static pid_t opener;
+    if (is_current()) return;
+    pid_t self = getpid();
+    if (__atomic_exchange_n(&opener, self, __ATOMIC_ACQ_REL) == self) {
+        while (!is_current()) usleep(100);
+        return;
+    }
+    lock = 0;  // a thread of the parent may have held it
+    open_journal();
+    __atomic_store_n(&owner, self, __ATOMIC_RELEASE);
+    if (not_forked) __atomic_store_n(not_forked, true, __ATOMIC_RELEASE);
+}
+
+// Blocks are claimed before use, since a store to a hole on a full disk would kill the program.
+// No descriptor stays open, since programs close those that they do not know.
+static bool grow(size_t needed) {
+    size_t size = (needed + GROWTH) / GROWTH * GROWTH;
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0) return false;
+    int error = size > LIMIT ? EFBIG : posix_fallocate(fd, capacity, size - capacity);
+    close(fd);
+    capacity = size, errno = error;
+    return !error;
+}
+
+static Record *append(Record head, const char *text) {
+    size_t size = sizeof head + (*text ? (strlen(text) + 8) / 8 * 8 : 0);
+    if (journal && used + size > capacity && !grow(used + size)) give_up();
+    if (!journal) return NULL;
+    Record *record = (Record *)(journal + used);
+    *record = head;
+    memcpy(record + 1, text, strlen(text));
+    __atomic_store_n(&record->size, size, __ATOMIC_RELEASE);
+    used += size;
+    return record;
+}
+
+Word current_mark(void) { return *mark; }
+
+void count_call(void) {
+    join();
+    Word now = *mark;
+    Record *counter = __atomic_load_n(&calls, __ATOMIC_ACQUIRE);
+    if (!counter || counter->mark != now) {
+        HOLD(lock);
+        counter = calls && calls->mark == now ? calls : append((Record){.kind = CALLS, .mark = now}, "");
+        __atomic_store_n(&calls, counter, __ATOMIC_RELEASE);
+    }
+    if (counter) __atomic_fetch_add(&counter->count, 1, __ATOMIC_RELAXED);
+}
+
+void count_launch(Kernel *kernel, bool shared) {
+    HOLD(lock);
+    Word now = *mark;
+    if (kernel->journal != journal_number) {
+        kernel->named = append((Record){.kind = NAME}, kernel->name);
+        kernel->counter = NULL, kernel->journal = journal_number;
+    }
+    if (!kernel->counter || kernel->counter->mark != now)
+        kernel->counter = append((Record){.kind = LAUNCHES, .mark = now, .name = (Word)kernel->named - (Word)journal}, "");
+    if (!kernel->counter) return;
+    if (shared) kernel->counter->kind = LAUNCHES_WITH_SHARED;
+    kernel->counter->count++;
+}
+
+// One write, so that the lines of several processes never mix.
+void append_line(const char *file, const char *format, ...) {
+    char whole_path[PATH_MAX], *line;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&line, format, arguments);
+    va_end(arguments);
+    if (length < 0) return;
+    line[length] = '\n';
+    snprintf(whole_path, sizeof whole_path, "%s/%s", folder, file);
+    int fd = open(whole_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (fd < 0 || write(fd, line, length + 1) != length + 1)
+        dprintf(STDERR_FILENO, "gpugate: cannot write %s: %s\n", whole_path, strerror(errno));
+    if (fd >= 0) close(fd);
+    free(line);
+}

@@ -1,0 +1,150 @@
+// Names the handles that programs launch.
+//
+// A launch takes a CUfunction or a CUkernel, and asking about one as if it were the other is an API error that the
+// sanitizer would report. So each handle is noted where the driver hands it out.
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kit.h"
+
+typedef enum { FUNCTION, LIBRARY_KERNEL } Type;
+typedef enum { UNASKED, NONE, SOME } Shared;
+
+typedef struct {
+    Word handle;
+    Type type;
+    Kernel *kernel;
+    Shared shared;
+    int device;  // where `shared` was asked: a CUkernel has code for each device
+} Known;
+
+Kernel unknown_kernel = {"?"};
+static Lock lock;
+static void *by_handle, *by_name;
+
+static int compare_names(const void *a, const void *b) { return strcmp(((Kernel *)a)->name, ((Kernel *)b)->name); }
+
+static int compare_handles(const void *a, const void *b) {
+    Word left = ((Known *)a)->handle, right = ((Known *)b)->handle;
+    return (left > right) - (left < right);
+}
+
+static Kernel *named(const char *name) {
+    if (!name || !*name) return &unknown_kernel;
+    HOLD(lock);
+    Kernel **found = tfind(&(Kernel){name}, &by_name, compare_names);
+    if (found) return *found;
+    Kernel *kernel = calloc(1, sizeof *kernel + strlen(name) + 1);
+    if (!kernel) return &unknown_kernel;
+    kernel->name = strcpy((char *)(kernel + 1), name);
+    tsearch(kernel, &by_name, compare_names);
+    return kernel;
+}
+
+static Known recall(Word handle) {
+    HOLD(lock);
+    Known **found = tfind(&(Known){handle}, &by_handle, compare_handles);
+    return found ? **found : (Known){.kernel = &unknown_kernel};
+}
+
+// The driver reuses the addresses of unloaded kernels, so the newest word on a handle wins.
+static void remember(Known known) {
+    HOLD(lock);
+    Known **found = tfind(&known, &by_handle, compare_handles), *place = found ? *found : malloc(sizeof known);
+    if (!place) return;
+    *place = known;
+    if (!found) tsearch(place, &by_handle, compare_handles);
+}
+
+static Kernel *ask_name(Word handle, Type type) {
+    const char *name = NULL;
+    int failed = type == FUNCTION ? CU(cuFuncGetName, &name, handle) : CU(cuKernelGetName, &name, handle);
+    return named(failed ? NULL : name);
+}
+
+static int current_device(void) {
+    Word context = 0;
+    int device;
+    return CU(cuCtxGetCurrent, &context) || !context || CU(cuCtxGetDevice, &device) ? -1 : device;
+}
+
+static Shared ask_shared(Known known) {
+    int bytes;
+    if (known.device < 0) return SOME;
+    int failed = known.type == FUNCTION
+                     ? CU(cuFuncGetAttribute, &bytes, FUNCTION_SHARED_BYTES, known.handle)
+                     : CU(cuKernelGetAttribute, &bytes, FUNCTION_SHARED_BYTES, known.handle, known.device);
+    return failed || bytes ? SOME : NONE;
+}
+
+Kernel *kernel_of(Word handle) { return recall(handle).kernel; }
+
+Use use_of(Word handle, unsigned dynamic_shared) {
+    Known known = recall(handle);
+    if (known.kernel == &unknown_kernel || dynamic_shared) return (Use){known.kernel, true};
+    int device = known.type == FUNCTION && known.shared != UNASKED ? known.device : current_device();
+    if (known.shared == UNASKED || known.device != device) {
+        known.device = device;
+        known.shared = ask_shared(known);
+        remember(known);
+    }
+    return (Use){known.kernel, known.shared == SOME};
+}
+
+// For a handle that is surely a CUfunction, though the program may never have held it.
+Use use_of_function(Word function, unsigned dynamic_shared) {
+    Known known = {function, FUNCTION, ask_name(function, FUNCTION), .device = current_device()};
+    if (known.kernel == &unknown_kernel) return use_of(function, dynamic_shared);
+    return (Use){known.kernel, dynamic_shared || ask_shared(known) == SOME};
+}
+
+// The driver ends the list with an error, so this is for the fence alone, which never runs under the sanitizer.
+size_t parameter_sizes(Word handle, size_t *sizes, size_t room) {
+    Known known = recall(handle);
+    size_t count = 0, offset;
+    while (known.handle && count < room &&
+           !(known.type == FUNCTION ? CU(cuFuncGetParamInfo, handle, count, &offset, &sizes[count])
+                                    : CU(cuKernelGetParamInfo, handle, count, &offset, &sizes[count])))
+        count++;
+    return count;
+}
+
+static int get_by_name(Call *call, Type type) {
+    int result = forward(call);
+    if (!result) remember((Known){*(Word *)call->a[0], type, named((const char *)call->a[2])});
+    return result;
+}
+
+static int enumerate(Call *call, Type type) {
+    Word *handles = (Word *)call->a[0];
+    unsigned room = call->a[1], count = 0;
+    int result = forward(call);
+    if (result) return result;
+    type == FUNCTION ? CU(cuModuleGetFunctionCount, &count, call->a[2]) : CU(cuLibraryGetKernelCount, &count, call->a[2]);
+    for (unsigned i = 0; i < count && i < room; i++) remember((Known){handles[i], type, ask_name(handles[i], type)});
+    return result;
+}
+
+static int module_get_function(Call *call) { return get_by_name(call, FUNCTION); }
+static int library_get_kernel(Call *call) { return get_by_name(call, LIBRARY_KERNEL); }
+static int module_enumerate(Call *call) { return enumerate(call, FUNCTION); }
+static int library_enumerate(Call *call) { return enumerate(call, LIBRARY_KERNEL); }
+
+static int kernel_get_function(Call *call) {
+    int result = forward(call);
+    if (result) return result;
+    Word function = *(Word *)call->a[0];
+    Kernel *kernel = kernel_of(call->a[1]);
+    remember((Known){function, FUNCTION, kernel == &unknown_kernel ? ask_name(function, FUNCTION) : kernel});
+    return result;
+}
+
+const Hook kernel_hooks[] = {
+    {"cuModuleGetFunction", module_get_function},
+    {"cuLibraryGetKernel", library_get_kernel},
+    {"cuKernelGetFunction", kernel_get_function},
+    {"cuModuleEnumerateFunctions", module_enumerate},
+    {"cuLibraryEnumerateKernels", library_enumerate},
+    {0},
+};

@@ -1,0 +1,111 @@
+// What the parts of libgpugate.so share.
+//
+// The loader gives an auditor a namespace and a libc of its own. So nothing here may use stdio streams, pthreads or
+// the program's heap, and the environment is the one that the process started with.
+#pragma once
+#include <link.h>
+#include <linux/futex.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+typedef int Lock;  // 0 free, 1 held, 2 held and awaited
+
+static inline Lock *take(Lock *lock) {
+    if (!__sync_bool_compare_and_swap(lock, 0, 1))
+        while (__atomic_exchange_n(lock, 2, __ATOMIC_ACQUIRE)) syscall(SYS_futex, lock, FUTEX_WAIT_PRIVATE, 2, NULL);
+    return lock;
+}
+
+static inline void drop(Lock **held) {
+    if (__atomic_exchange_n(*held, 0, __ATOMIC_RELEASE) == 2) syscall(SYS_futex, *held, FUTEX_WAKE_PRIVATE, 1);
+}
+
+// Holds a lock to the end of the block.
+#define HOLD(lock) __attribute__((cleanup(drop), unused)) Lock *held_ = take(&(lock))
+
+// audit.c: every driver call of the program passes here.
+
+typedef struct {
+    Entry real;
+    bool per_thread;  // stream 0 means the calling thread's own stream
+    Word a[MAX_ARGUMENTS];
+} Call;
+
+typedef struct {
+    const char *name;  // as exported, less _ptsz
+    int (*run)(Call *);
+    int since;  // the CUDA version from which cuGetProcAddress means this one by the name less _vN
+} Hook;
+
+extern const Hook kernel_hooks[], graph_hooks[], launch_hooks[], fence_hooks[];
+
+static inline int forward(const Call *call) { return invoke(call->real, call->a); }
+
+static inline Word stream_of(const Call *call, Word stream) {
+    return !stream && call->per_thread ? STREAM_PER_THREAD : stream;
+}
+
+int call_driver(const char *name, unsigned *hint, const Word *arguments);
+void at_program_exit(void (*handler)(void *));
+
+// Calls the driver itself, unseen by the witness. An entry point that this driver lacks gives NOT_FOUND.
+#define CU(name, ...) ({ static unsigned hint_; call_driver(#name, &hint_, WORDS(__VA_ARGS__)); })
+
+// journal.c: what outlives the process.
+
+typedef struct Record Record;
+
+typedef struct {
+    const char *name;
+    Record *named, *counter;  // in the journal numbered `journal`
+    unsigned journal;
+    Word watched_mark;  // the fence's notes
+    unsigned watched;
+    bool outlasts_wait;
+} Kernel;
+
+bool open_folder(void);
+Word current_mark(void);
+void count_call(void);
+void count_launch(Kernel *kernel, bool shared);
+void append_line(const char *file, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// kernels.c: from the driver's handles to names.
+
+extern Kernel unknown_kernel;
+typedef struct { Kernel *kernel; bool shared; } Use;
+
+Kernel *kernel_of(Word handle);
+Use use_of(Word handle, unsigned dynamic_shared);
+Use use_of_function(Word function, unsigned dynamic_shared);
+size_t parameter_sizes(Word handle, size_t *sizes, size_t room);
+
+// graphs.c
+
+Kernel *only_kernel_of(Word graph);
+void count_graph(Word graph);
+
+// launches.c
+
+typedef struct {
+    Kernel *kernel;
+    Word handle, stream;
+    void **arguments;
+} Launch;
+
+bool is_capturing(Word stream);
+
+// fence.c
+
+extern bool fence_on;
+void configure_fence(void);
+int fenced_launch(Call *call, const Launch *launch);
+
+// objects.c
+
+void record_object(const struct link_map *object);

@@ -1,0 +1,90 @@
+// Records which of the project's binaries a process loads, and the host sanitizers compiled into each.
+//
+// Linking a sanitizer's runtime proves nothing, so this looks for code that calls it.
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "kit.h"
+
+typedef struct {
+    const char *bytes;
+    size_t size;
+    const Elf64_Shdr *sections;
+    size_t section_count;
+} File;
+
+static bool holds(const File *file, Word offset, Word size) { return offset <= file->size && size <= file->size - offset; }
+
+// The target of the call instruction at `code`, or 0.
+static Word call_target(const char *code, Word address) {
+    int32_t word;
+#if defined(__x86_64__)
+    memcpy(&word, code + 1, sizeof word);
+    return *code == '\xe8' ? address + 5 + word : 0;
+#else
+    memcpy(&word, code, sizeof word);
+    return address % 4 == 0 && (uint32_t)word >> 26 == 0x25 ? address + ((int32_t)((uint32_t)word << 6) >> 4) : 0;
+#endif
+}
+
+static bool calls_any(const File *file, const Word *targets, size_t count) {
+    for (const Elf64_Shdr *code = file->sections; count && code < file->sections + file->section_count; code++) {
+        if (!(code->sh_flags & SHF_EXECINSTR) || !holds(file, code->sh_offset, code->sh_size)) continue;
+        for (size_t at = 0; at + 5 <= code->sh_size; at++) {
+            Word target = call_target(file->bytes + code->sh_offset + at, code->sh_addr + at);
+            for (size_t i = 0; target && i < count; i++)
+                if (targets[i] == target) return true;
+        }
+    }
+    return false;
+}
+
+// Whether the file imports a function with this prefix or, where the runtime is linked statically, calls one.
+static bool uses(const File *file, const char *prefix) {
+    Word defined[256];
+    size_t count = 0, length = strlen(prefix);
+    for (const Elf64_Shdr *table = file->sections; table < file->sections + file->section_count; table++) {
+        if ((table->sh_type != SHT_DYNSYM && table->sh_type != SHT_SYMTAB) || table->sh_link >= file->section_count ||
+            !holds(file, table->sh_offset, table->sh_size))
+            continue;
+        const Elf64_Sym *symbols = (const Elf64_Sym *)(file->bytes + table->sh_offset);
+        for (const Elf64_Sym *symbol = symbols; symbol < symbols + table->sh_size / sizeof *symbol; symbol++) {
+            Word name = file->sections[table->sh_link].sh_offset + symbol->st_name;
+            if (!holds(file, name, length + 3) || memcmp(file->bytes + name, prefix, length)) continue;
+            if (!memcmp(file->bytes + name + length, "cfi", 3)) continue;  // the runtime calls these itself
+            if (!symbol->st_shndx) return true;
+            if (count < COUNT(defined)) defined[count++] = symbol->st_value;
+        }
+    }
+    return calls_any(file, defined, count);
+}
+
+static void inspect(const char *path) {
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return;
+    const Elf64_Ehdr *head = fstat(fd, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    close(fd);
+    if (head == MAP_FAILED) return;
+    File file = {(const char *)head, status.st_size, (const Elf64_Shdr *)((const char *)head + head->e_shoff)};
+    if (holds(&file, head->e_shoff, head->e_shnum * sizeof *file.sections)) file.section_count = head->e_shnum;
+    // A path may hold any byte but NUL.
+    append_line("objects.log", "%s %s\t%s%c", uses(&file, "__asan_version_mismatch_check") ? "address" : "",
+                uses(&file, "__ubsan_handle_") ? "undefined" : "", path, '\0');
+    munmap((void *)head, file.size);
+}
+
+void record_object(const struct link_map *object) {
+    static char *prefix;
+    static bool asked;
+    char path[PATH_MAX];
+    if (!asked && getenv("GPUGATE_OBJECTS")) prefix = realpath(getenv("GPUGATE_OBJECTS"), NULL);
+    asked = true;
+    if (!prefix || !realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) return;
+    size_t length = strcmp(prefix, "/") ? strlen(prefix) : 0;
+    if (!strncmp(path, prefix, length) && (path[length] == '/' || !path[length])) inspect(path);
+}

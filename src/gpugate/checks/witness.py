@@ -1,0 +1,56 @@
+"""Reads what the witness (kit/journal.c and kit/objects.c) left in its folder."""
+
+import os
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpugate.model.evidence import Activity, Launches
+
+UNKNOWN_KERNEL = "?"
+
+_RECORD = struct.Struct("<IIQQQ")  # size, kind, mark, count, the offset of the name's record
+_NAME, _CALLS, _LAUNCHES, _LAUNCHES_WITH_SHARED = 1, 2, 3, 4
+
+
+def read_activity(folder: Path) -> dict[int, Activity]:
+    """The driver calls and launches of every process, by mark."""
+    calls: Counter[int] = Counter()
+    kernels: defaultdict[int, dict[str, Launches]] = defaultdict(dict)
+    for journal in sorted(folder.glob("activity.*")):
+        for kind, mark, count, name in _counters(journal.read_bytes()):
+            if kind == _CALLS:
+                calls[mark] += count
+            else:
+                before = kernels[mark].get(name, Launches(0, False))
+                shared = before.shared_memory or kind == _LAUNCHES_WITH_SHARED or name == UNKNOWN_KERNEL
+                kernels[mark][name] = Launches(before.count + count, shared)
+    # A launch is itself a call, though the mark may have moved on between counting the two.
+    return {mark: Activity(calls=max(calls[mark], 1), kernels=kernels[mark]) for mark in sorted({*calls, *kernels})}
+
+
+def _counters(journal: bytes) -> Iterator[tuple[int, int, int, str]]:
+    names: dict[int, str] = {}
+    offset = 0
+    while offset + _RECORD.size <= len(journal):
+        size, kind, mark, count, name = _RECORD.unpack_from(journal, offset)
+        if size < _RECORD.size or not _NAME <= kind <= _LAUNCHES_WITH_SHARED:
+            return
+        if kind == _NAME:
+            names[offset] = journal[offset + _RECORD.size : offset + size].rstrip(b"\0").decode(errors="replace")
+        elif count:
+            yield kind, mark, count, names.get(name, UNKNOWN_KERNEL)
+        offset += size
+
+
+def read_instrumented(folder: Path) -> dict[str, tuple[str, ...]]:
+    """Each loaded binary under GPUGATE_OBJECTS, by real path, and the host sanitizers compiled into it."""
+    log = folder / "objects.log"
+    *records, _cut_off = (log.read_bytes() if log.exists() else b"").split(b"\0\n")
+    found: dict[str, tuple[str, ...]] = {}
+    for record in records:
+        words, _, path = os.fsdecode(record).partition("\t")
+        # A binary that was rebuilt during the run counts for what every load of it had.
+        found[path] = tuple(word for word in words.split() if word in found.get(path, (word,)))
+    return dict(sorted(found.items()))
