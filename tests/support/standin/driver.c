@@ -1,0 +1,372 @@
+// A stand-in for libcuda.so.1. Device memory is host memory, and every kernel that is given arguments takes
+// (buffer, offset) and writes four bytes at their sum. __init__.py lists the switches.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <regex.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef uint64_t Word;
+enum { PAGE = 2 << 20, MAX_DEVICES = 8, MAX_NODES = 64, STREAM_PER_THREAD = 2 };
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static int sticky, busy;
+
+static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
+#define LOCKED __attribute__((cleanup(unlock))) int locked_ = pthread_mutex_lock(&lock)
+#define WORKING LOCKED; if (sticky) return sticky
+
+static int is_mode(const char *mode) { return getenv("FAKEGPU_DRIVER") && !strcmp(getenv("FAKEGPU_DRIVER"), mode); }
+static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
+
+// The stand-in sanitizer's side: a folder of reports to write, and a file of events for its summary.
+
+static FILE *session_file(const char *name, const char *mode) {
+    char path[PATH_MAX];
+    if (!getenv("FAKEGPU_SESSION")) return NULL;
+    snprintf(path, sizeof path, "%s/%s", getenv("FAKEGPU_SESSION"), name);
+    return fopen(path, mode);
+}
+
+static int session_has(const char *name) {
+    FILE *file = session_file(name, "r");
+    return file && !fclose(file);
+}
+
+static void note(const char *events) {
+    FILE *file = session_file("events", "a");
+    if (file) fputs(events, file), fclose(file);
+}
+
+static void write_log(const char *text) {
+    const char *log = getenv("FAKEGPU_LOG");
+    int fd = log && *log ? open(log, O_WRONLY | O_APPEND) : dup(1);
+    if (write(fd, text, strlen(text)) < 0) perror("stand-in driver");
+    close(fd);
+}
+
+static int report(const char *name, const char *kernel, const char *events) {
+    char *text;
+    size_t size;
+    FILE *recorded = session_file(name, "r");
+    if (!recorded) return 0;
+    FILE *filled = open_memstream(&text, &size);
+    for (int c; (c = fgetc(recorded)) != EOF;) c == '@' ? fputs(kernel, filled) : fputc(c, filled);
+    fclose(recorded), fclose(filled);
+    write_log(text), note(events), free(text);
+    return 1;
+}
+
+// A mistake of the caller's, which memcheck would report.
+static int misuse(int result, const char *entry) {
+    char line[256];
+    snprintf(line, sizeof line, "========= Program hit CUDA_ERROR_INVALID_HANDLE (error %d) due to \"invalid resource "
+             "handle\" on CUDA API call to %s.\n========= \n", result, entry);
+    if (session_has("api_error")) write_log(line), note("e");
+    return result;
+}
+
+static int is_excluded(const char *kernel) {
+    char line[4096];
+    int excluded = 0;
+    FILE *file = session_file("excluded", "r");
+    while (file && !excluded && fgets(line, sizeof line, file)) {
+        regex_t pattern;
+        if (!regcomp(&pattern, strtok(line, "\n"), REG_EXTENDED)) excluded = !regexec(&pattern, kernel, 0, NULL, 0), regfree(&pattern);
+    }
+    if (file) fclose(file);
+    return excluded;
+}
+
+static void sanitize(const char *kernel) {
+    const char *words[] = {"oob_write", "oob_read", "misaligned", "api_error", "uninit", "race", "bad_mask"};
+    if (is_excluded(kernel)) return;
+    for (int i = 0; i < 7; i++)
+        if (strstr(kernel, words[i]) && report(words[i], kernel, "e") && i < 3 && session_has("fatal")) sticky = 719;
+    if (strstr(kernel, "leak") && session_has("leaks")) note("l");
+}
+
+// Devices and contexts
+
+typedef struct { int device, references; Word id; } Context;
+static Context primaries[MAX_DEVICES];
+static __thread Context *stack[16];
+static __thread int depth;
+
+int cuDriverGetVersion(int *version) { return is_mode("stub") ? 34 : (*version = setting("FAKEGPU_DRIVER_VERSION", 13000), 0); }
+
+int cuInit(unsigned flags) {
+    static pid_t started;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    LOCKED;
+    if (is_mode("stub")) return 34;
+    if (started != getpid()) started = getpid(), note("i"), report("refusal", "", "ee");
+    return is_mode("no-device") || (visible && (!*visible || *visible == '-')) ? 100 : 0;
+}
+
+int cuGetErrorString(int result, const char **words) {
+    *words = result == 100 ? "no CUDA-capable device is detected" : result == 34 ? "CUDA driver is a stub library"
+           : result == 700 ? "an illegal memory access was encountered" : result == 716 ? "misaligned address"
+           : result == 719 ? "unspecified launch failure" : "unknown error";
+    return 0;
+}
+
+int cuDeviceGetCount(int *count) { return *count = setting("FAKEGPU_DEVICES", 1), 0; }
+int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
+int cuDeviceGetName(char *name, int room, int device) { return snprintf(name, room, "NVIDIA Stand-in GPU"), 0; }
+int cuDeviceCanAccessPeer(int *can, int device, int peer) { return *can = 1, 0; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    return *value = attribute == 75 ? 9 : attribute == 102 && !is_mode("no-vmm"), 0;
+}
+
+int cuDevicePrimaryCtxRetain(Context **context, int device) {
+    LOCKED;
+    *context = &primaries[device];
+    (*context)->device = device;
+    if (!(*context)->references++) (*context)->id++;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) { LOCKED; return primaries[device].references--, 0; }
+int cuDevicePrimaryCtxReset_v2(int device) { LOCKED; return primaries[device].id++, sticky = 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *active = primaries[device].references > 0, 0; }
+int cuCtxSetCurrent(Context *context) { return stack[depth] = context, 0; }
+int cuCtxGetCurrent(Context **context) { return *context = stack[depth], 0; }
+int cuCtxPushCurrent_v2(Context *context) { return stack[++depth] = context, 0; }
+int cuCtxPopCurrent_v2(Context **context) { return *context = stack[depth--], 0; }
+int cuCtxGetId(Context *context, Word *id) { return *id = context->id, 0; }
+int cuCtxGetDevice(int *device) { return stack[depth] ? (*device = stack[depth]->device, 0) : misuse(201, __func__); }
+int cuCtxEnablePeerAccess(Context *peer, unsigned flags) { return 0; }
+
+// Memory
+
+typedef struct Range { struct Range *next; Word start, size, devices; } Range;
+static Range *reserved, *mapped, *native;
+static Word memory_used;
+
+static Range *range_at(Range *list, Word address) {
+    while (list && address - list->start >= list->size) list = list->next;
+    return list;
+}
+
+static void add_range(Range **list, Word start, Word size) {
+    Range *range = malloc(sizeof *range);
+    *range = (Range){*list, start, size}, *list = range;
+}
+
+static Word remove_range(Range **list, Word start) {
+    while (*list && (*list)->start != start) list = &(*list)->next;
+    Range *range = *list;
+    Word size = range ? range->size : 0;
+    if (range) *list = range->next, free(range);
+    return size;
+}
+
+static Word memory_free(void) { return setting("FAKEGPU_MEMORY", 1 << 30) - memory_used; }
+int cuMemGetInfo_v2(size_t *available, size_t *total) { return *available = memory_free(), *total = *available + memory_used, 0; }
+
+int cuMemAlloc_v2(Word *address, size_t size) {
+    WORKING;
+    if (!size || size > memory_free()) return size ? 2 : 1;
+    add_range(&native, *address = (Word)calloc(1, size), size);
+    return memory_used += size, 0;
+}
+
+int cuMemFree_v2(Word address) {
+    WORKING;
+    Word size = remove_range(&native, address);
+    if (!size) return address ? 1 : 0;
+    return free((void *)address), memory_used -= size, 0;
+}
+
+int cuMemAllocPitch_v2(Word *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+    return cuMemAlloc_v2(address, (*pitch = (width + 511) / 512 * 512) * height);
+}
+
+int cuMemAllocAsync(Word *address, size_t size, Word stream) { return cuMemAlloc_v2(address, size); }
+int cuMemAllocFromPoolAsync(Word *address, size_t size, Word pool, Word stream) { return cuMemAlloc_v2(address, size); }
+int cuMemFreeAsync(Word address, Word stream) { return cuMemFree_v2(address); }
+int cuDeviceGetDefaultMemPool(Word *pool, int device) { return *pool = 1 + device, 0; }
+int cuMemPoolCreate(Word *pool, const void *properties) { return *pool = (Word)malloc(1), 0; }
+int cuMemAllocHost_v2(void **address, size_t size) { return *address = malloc(size), 0; }
+int cuMemFreeHost(void *address) { return free(address), 0; }
+int cuIpcGetMemHandle(void *handle, Word address) { LOCKED; return !range_at(native, address); }
+int cuMemGetAllocationGranularity(size_t *granularity, const void *properties, int option) { return *granularity = PAGE, 0; }
+
+int cuMemGetAddressRange_v2(Word *start, size_t *size, Word address) {
+    LOCKED;
+    Range *range = range_at(native, address) ?: range_at(mapped, address);
+    return range ? (*start = range->start, *size = range->size, 0) : 500;
+}
+
+int cuMemAddressReserve(Word *address, size_t size, size_t alignment, Word wanted, Word flags) {
+    WORKING;
+    char *start = mmap(NULL, size + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) return 2;
+    size_t skipped = -(Word)start % PAGE;
+    munmap(start, skipped), munmap(start + skipped + size, PAGE - skipped);
+    return add_range(&reserved, *address = (Word)start + skipped, size), 0;
+}
+
+int cuMemAddressFree(Word address, size_t size) { LOCKED; return remove_range(&reserved, address) != size || munmap((void *)address, size); }
+int cuMemCreate(Word *memory, size_t size, const void *properties, Word flags) { WORKING; return *memory = size, size > memory_free() ? 2 : 0; }
+int cuMemRelease(Word memory) { return 0; }
+
+int cuMemMap(Word address, size_t size, size_t offset, Word memory, Word flags) {
+    WORKING;
+    return add_range(&mapped, address, size), memory_used += size, mprotect((void *)address, size, PROT_READ | PROT_WRITE);
+}
+
+int cuMemSetAccess(Word address, size_t size, const int *access, size_t count) {
+    WORKING;
+    return range_at(mapped, address)->devices |= 1 << access[1], 0;
+}
+
+int cuMemUnmap(Word address, size_t size) {
+    LOCKED;
+    memory_used -= remove_range(&mapped, address);
+    return mmap((void *)address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED;
+}
+
+int cuMemsetD8_v2(void *address, unsigned char byte, size_t size) { WORKING; return memset(address, byte, size), 0; }
+int cuMemsetD8Async(void *address, unsigned char byte, size_t size, Word stream) { return cuMemsetD8_v2(address, byte, size); }
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, Word stream) { WORKING; return memcpy(to, from, size), 0; }
+
+// Kernels
+
+typedef struct { int is_kernel; char name[]; } Function;
+
+static int get_handle(Function **handle, const char *name, int is_kernel) {
+    WORKING;
+    *handle = malloc(sizeof **handle + strlen(name) + 1);
+    return (*handle)->is_kernel = is_kernel, strcpy((*handle)->name, name), 0;
+}
+
+static int shared_bytes(const Function *f) { return strstr(f->name, "shared") || strstr(f->name, "race") || strstr(f->name, "exchange") ? 256 : 0; }
+#define ONLY(condition) if (!(condition)) return misuse(400, __func__)
+
+int cuModuleLoadData(Word *module, const void *image) { WORKING; return *module = 1, 0; }
+int cuModuleUnload(Word module) { return sticky; }
+int cuModuleGetFunction(Function **f, Word module, const char *name) { return get_handle(f, name, 0); }
+int cuLibraryGetKernel(Function **k, Word library, const char *name) { return get_handle(k, name, 1); }
+int cuKernelGetFunction(Function **f, Function *k) { ONLY(k->is_kernel); return get_handle(f, k->name, 0); }
+int fakegpuPrivateFunction(Function **f, const char *name) { return get_handle(f, name, 0); }
+int cuFuncGetName(const char **name, Function *f) { ONLY(!f->is_kernel); return *name = f->name, 0; }
+int cuKernelGetName(const char **name, Function *k) { ONLY(k->is_kernel); return *name = k->name, 0; }
+int cuFuncGetAttribute(int *value, int which, Function *f) { ONLY(!f->is_kernel); return *value = shared_bytes(f), 0; }
+int cuKernelGetAttribute(int *value, int which, Function *k, int device) { ONLY(k->is_kernel); return *value = shared_bytes(k), 0; }
+int cuFuncGetParamInfo(Function *f, size_t index, size_t *offset, size_t *size) { WORKING; return *size = 8, index > 1; }
+
+static void run(const Function *f, Word **arguments) {
+    if (getenv("FAKEGPU_SESSION")) sanitize(f->name);
+    if (getenv("FAKEGPU_STICKY") && strstr(f->name, getenv("FAKEGPU_STICKY"))) sticky = 700;
+    if (strstr(f->name, "endless")) busy = 1;
+    if (!arguments) return;
+    Word address = *arguments[0] + *arguments[1];
+    Range *page = range_at(mapped, address);
+    if (address % 4) sticky = 716;
+    else if (range_at(native, address) || (page && page->devices >> stack[depth]->device & 1)) memset((void *)address, 1, 4);
+    else if (range_at(reserved, address)) sticky = 700;
+}
+
+// Streams and graphs. A graph's nodes are kernels, or graphs.
+
+typedef struct Graph Graph;
+typedef struct { Function *function; unsigned grid[3], block[3], shared; void *arguments, *extra, *kernel, *context; } KernelNode;
+typedef struct { KernelNode kernel; Graph *child; } Node;
+struct Graph { size_t count; Node nodes[MAX_NODES]; };
+typedef struct { Graph *capture; } Stream;
+
+static Stream legacy_stream;
+static __thread Stream own_stream;
+static int open_captures;
+static Stream *stream_at(Word handle) { return handle == STREAM_PER_THREAD ? &own_stream : handle > 2 ? (Stream *)handle : &legacy_stream; }
+
+int cuStreamCreate(Stream **stream, unsigned flags) { WORKING; return *stream = calloc(1, sizeof **stream), 0; }
+int cuStreamDestroy_v2(Stream *stream) { return free(stream), 0; }
+int cuStreamQuery(Word stream) { WORKING; return stream_at(stream)->capture ? 900 : busy && stream <= 2 ? 600 : 0; }
+int cuStreamSynchronize(Word stream) { WORKING; return stream_at(stream)->capture ? 900 : 0; }
+int cuCtxSynchronize(void) { WORKING; return open_captures ? 900 : (busy = 0); }
+int cuStreamIsCapturing(Word stream, int *status) { return *status = stream_at(stream)->capture != NULL, 0; }
+int cuGraphCreate(Graph **graph, unsigned flags) { return *graph = calloc(1, sizeof **graph), 0; }
+int cuStreamBeginCapture_v2(Word stream, int mode) { LOCKED; return open_captures++, cuGraphCreate(&stream_at(stream)->capture, 0); }
+
+int cuStreamEndCapture(Word stream, Graph **graph) {
+    LOCKED;
+    return open_captures--, *graph = stream_at(stream)->capture, stream_at(stream)->capture = NULL, 0;
+}
+
+int cuGraphAddChildGraphNode(Node **node, Graph *graph, void *after, size_t count, Graph *child) {
+    return *node = &graph->nodes[graph->count++], (*node)->child = child, 0;
+}
+
+int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
+    for (size_t i = 0; nodes && i < graph->count; i++) nodes[i] = &graph->nodes[i];
+    return *count = graph->count, 0;
+}
+
+int cuGraphNodeGetType(Node *node, int *type) { return *type = node->child ? 4 : 0, 0; }
+int cuGraphChildGraphNodeGetGraph(Node *node, Graph **graph) { ONLY(node->child); return *graph = node->child, 0; }
+int cuGraphKernelNodeGetParams_v2(Node *node, KernelNode *kernel) { ONLY(!node->child); return *kernel = node->kernel, 0; }
+int cuGraphInstantiateWithFlags(Graph ***exec, Graph *graph, Word flags) { return *exec = malloc(sizeof graph), **exec = graph, 0; }
+int cuGraphExecUpdate_v2(Graph **exec, Graph *graph, void *outcome) { return *exec = graph, 0; }
+int cuGraphExecKernelNodeSetParams_v2(Graph **exec, Node *node, KernelNode *kernel) { return node->kernel = *kernel, 0; }
+int cuGraphNodeSetEnabled(Graph **exec, Node *node, unsigned enabled) { return 0; }
+int cuGraphExecDestroy(Graph **exec) { return free(exec), 0; }
+
+static void run_graph(Graph *graph) {
+    for (Node *node = graph->nodes; node < graph->nodes + graph->count; node++)
+        node->child ? run_graph(node->child) : run(node->kernel.function, NULL);
+}
+
+int cuGraphLaunch(Graph **exec, Word stream) { WORKING; return run_graph(*exec), 0; }
+
+static int launch(Function *f, unsigned shared, Word stream, Word **arguments) {
+    WORKING;
+    Graph *graph = stream_at(stream)->capture;
+    if (strstr(f->name, "rejected")) return 1;
+    if (!graph) return run(f, arguments), 0;
+    KernelNode *kernel = &graph->nodes[graph->count++].kernel;
+    return kernel->shared = shared, get_handle(&kernel->function, f->name, 0);
+}
+
+typedef struct { unsigned grid[3], block[3], shared; Word stream; } Config;
+typedef struct { Function *function; Config config; Word **arguments; } DeviceLaunch;
+#define LAUNCH Function *f, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k, unsigned shared, Word stream, Word **arguments
+
+int cuLaunchKernel(LAUNCH, void **extra) { return launch(f, shared, stream, arguments); }
+int cuLaunchKernel_ptsz(LAUNCH, void **extra) { return launch(f, shared, stream ?: STREAM_PER_THREAD, arguments); }
+int cuLaunchCooperativeKernel(LAUNCH) { return launch(f, shared, stream, arguments); }
+int cuLaunchKernelEx(Config *config, Function *f, Word **arguments, void **extra) { return launch(f, config->shared, config->stream, arguments); }
+int cuLaunch(Function *f) { return launch(f, 0, 0, NULL); }
+int cuLaunchGrid(Function *f, int width, int height) { return launch(f, 0, 0, NULL); }
+int cuLaunchGridAsync(Function *f, int width, int height, Word stream) { return launch(f, 0, stream, NULL); }
+
+int cuLaunchCooperativeKernelMultiDevice(DeviceLaunch *launches, unsigned count, unsigned flags) {
+    for (unsigned i = 0; i < count; i++) launch(launches[i].function, 0, 0, NULL);
+    return sticky;
+}
+
+// For the witness's trampolines: it fails unless its integer and float arguments all arrive.
+int cuTexRefSetMipmapLevelClamp(Word texture, float least, float most) { return !(texture == 7 && least == 1.5f && most == 2.5f); }
+
+// As in the real driver, some entry points that this hands out are not the exported ones.
+static int private_launch(LAUNCH, void **extra) { return launch(f, shared, stream, arguments); }
+static int private_launch_per_thread(LAUNCH, void **extra) { return launch(f, shared, stream ?: STREAM_PER_THREAD, arguments); }
+static int private_allocate(Word *address, size_t size) { return cuMemAlloc_v2(address, size); }
+
+int cuGetProcAddress_v2(const char *name, void **address, int version, Word flags, int *status) {
+    char newer[128];
+    void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    snprintf(newer, sizeof newer, "%s_v2", name);
+    *address = !strcmp(name, "cuLaunchKernel") ? (void *)(flags & 2 ? private_launch_per_thread : private_launch)
+             : !strcmp(name, "cuMemAlloc") ? (void *)private_allocate : dlsym(self, newer) ?: dlsym(self, name);
+    return *address ? 0 : 500;
+}
