@@ -12,6 +12,7 @@ from decoder.errors import UnavailableError
 
 ROOT = Path(__file__).resolve().parent.parent
 GPU_KERNELS = "kernels.fatbin"
+CHECKSUM_LIBRARY = "libchecksum.so"
 HOST_LIBRARY = "liblz4lanes.so"
 SANITIZED_LIBRARY = "liblz4lanes-sanitized.so"
 
@@ -25,9 +26,14 @@ NVCC = [
 GXX = [
     *("g++", "-std=c++17", "-g", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions"),
     "-fcf-protection=none",  # a shadow stack cannot follow the lanes' fibers
-    "decoder/kernel/host.cpp",
+    "-fno-tree-vectorize",  # see checksum.cpp
 ]
 SANITIZE = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=undefined", "-fno-omit-frame-pointer"]
+GPU_PRODUCTS = {GPU_KERNELS: NVCC, CHECKSUM_LIBRARY: [*GXX, "-O2", "decoder/kernel/checksum.cpp"]}
+HOST_PRODUCTS = {
+    HOST_LIBRARY: [*GXX, "-O2", "decoder/kernel/host.cpp"],
+    SANITIZED_LIBRARY: [*GXX, *SANITIZE, "decoder/kernel/host.cpp"],
+}
 
 
 def built_file(variant: str, name: str) -> Path:
@@ -35,13 +41,12 @@ def built_file(variant: str, name: str) -> Path:
     folder = Path(os.environ.get("GPUGATE_BUILD") or ROOT / ".gpugate" / "build" / variant)
     if not (folder / name).is_file():
         raise UnavailableError(f"{folder / name} is not built: run `python -m decoder.build {variant} {folder}`")
-    return folder / name
+    return folder.resolve() / name
 
 
 def build(variant: str, folder: Path) -> None:
-    host = {HOST_LIBRARY: [*GXX, "-O2"], SANITIZED_LIBRARY: [*GXX, *SANITIZE]}
     folder.mkdir(parents=True, exist_ok=True)
-    for name, compiler in (host if variant == "host" else {GPU_KERNELS: NVCC}).items():
+    for name, compiler in (HOST_PRODUCTS if variant == "host" else GPU_PRODUCTS).items():
         product = folder.resolve() / name
         command = [*compiler, "-MD", "-MF", str(product.with_suffix(".d")), "-o", str(product)]
         print(shlex.join(command), flush=True)

@@ -1,7 +1,6 @@
 """Where the kernels run: a CUDA stream, or the CPU."""
 
 import ctypes
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +15,8 @@ KERNELS = ("lz4_measure", "lz4_decode")
 
 class Queue(Protocol):
     """Work that runs in order, and is certain to be done only after `wait`."""
+
+    library: ctypes.CDLL  # the variant's code for the CPU
 
     def allocate(self, size: int, memory: Memory) -> Buffer: ...
     def copy(self, target: View, source: View) -> None: ...
@@ -34,6 +35,7 @@ class CudaQueue:
 
     def __init__(self, variant: str) -> None:
         path = build.built_file(variant, build.GPU_KERNELS)
+        self.library = ctypes.CDLL(str(build.built_file(variant, build.CHECKSUM_LIBRARY)))
         try:
             from cupy import cuda
 
@@ -73,8 +75,8 @@ class HostQueue:
 
     def __init__(self) -> None:
         sanitized = hasattr(ctypes.CDLL(None), "__asan_init")
-        self.library: Path = build.built_file("host", build.SANITIZED_LIBRARY if sanitized else build.HOST_LIBRARY)
-        self._kernels = ctypes.CDLL(str(self.library.resolve()))
+        path = build.built_file("host", build.SANITIZED_LIBRARY if sanitized else build.HOST_LIBRARY)
+        self.library = ctypes.CDLL(str(path))
 
     def allocate(self, size: int, memory: Memory) -> Buffer:
         # Filled, because reused heap may still hold the right answer from an earlier run.
@@ -87,7 +89,7 @@ class HostQueue:
         twins = [np.array(view.data()) for view in written]
         orders = {False: [view.address for view in written], True: [twin.ctypes.data for twin in twins]}
         for descending, addresses in orders.items():
-            getattr(self._kernels, kernel)(blocks, descending, *map(ctypes.c_void_p, [source.address, *addresses]))
+            getattr(self.library, kernel)(blocks, descending, *map(ctypes.c_void_p, [source.address, *addresses]))
         if not all(np.array_equal(twin, view.data()) for twin, view in zip(twins, written, strict=True)):
             raise RuntimeError(f"the result of {kernel} depends on the order of the lanes: a sync is missing")
 

@@ -63,7 +63,7 @@ class Decoder:
                 on_device, view = view, locks.enter_context(Buffer.allocate(len(view)).lock(write=True))
                 self.slots[0].queue.copy(view, on_device)
                 self.slots[0].queue.wait()
-            content, size = ContentCheck(), 0
+            content, size = ContentCheck(self.slots[0].queue.library), 0
             for decoded in locks.enter_context(closing(self._batches(Run(view, target, limit)))):
                 content.add(decoded)
                 size += int(decoded.bounds[-1])

@@ -12,7 +12,7 @@ from decoder.buffer import Buffer, Memory, View
 from decoder.devices import Queue, copy_on_host
 from decoder.errors import FrameError, Reason
 from decoder.frames import Batch
-from decoder.table import BLOCK, Table
+from decoder.table import Table
 
 
 class Run(NamedTuple):
@@ -82,8 +82,9 @@ class Slot:
     def _decode(self, run: Run, batch: Batch, before: Baton, after: Baton) -> Decoded:
         source = self._upload(self._gather(run.source[batch.span]))
         table = Table(batch)
-        rows = self._take("rows", table.rows.nbytes, self._host_memory)
-        device_rows = self._take("device rows", len(rows), Memory.DEVICE)
+        rows = self._take("rows", len(table.data), self._host_memory)
+        # Kernels use a pinned table in place: copies of it would wait behind the other slots' large transfers.
+        device_rows = rows if self._ring else self._take("device rows", len(rows), Memory.DEVICE)
         self._launch("lz4_measure", table, rows, source, device_rows)
 
         bounds, position = table.bounds(), before.position.result()
@@ -117,12 +118,14 @@ class Slot:
         return source
 
     def _launch(self, kernel: str, table: Table, rows: View, source: View, device_rows: View, *output: View) -> None:
-        rows.data()[:] = table.rows.tobytes()
-        self.queue.copy(device_rows, rows)
+        rows.data()[:] = table.data
+        if device_rows is not rows:
+            self.queue.copy(device_rows, rows)
         self.queue.launch(kernel, len(table.rows), source, device_rows, *output)
-        self.queue.copy(rows, device_rows)
+        if device_rows is not rows:
+            self.queue.copy(rows, device_rows)
         self.queue.wait()
-        table.rows[:] = np.frombuffer(rows.data(), BLOCK)
+        table.data[:] = rows.data()
         table.check()
 
     def _read(self, view: View) -> bytes:

@@ -29,6 +29,7 @@ class Table:
         self._origin = batch.span.start
         words = np.frombuffer(batch.words, np.uint32)
         self.rows = rows = np.zeros(len(words), BLOCK)
+        self.data = rows.view(np.uint8).data
         self._follows = np.zeros(len(words), bool)
         for frame, blocks, opens, *_ in batch.pieces:
             rows["capacity"][blocks.start : blocks.stop] = frame.block_maximum

@@ -20,6 +20,7 @@ struct Block {
 };
 
 constexpr uint32_t kLanes = 32;
+constexpr uint32_t kCacheLine = 128;
 constexpr uint32_t kMinMatch = 4;
 constexpr uint32_t kLastLiterals = 5;       // a block with a match ends in this many literals,
 constexpr uint32_t kLastMatchMargin = 12;   // and its last match starts this far before its end
@@ -132,6 +133,8 @@ DEVICE void write_batch(Warp& warp, Scratch& scratch, const uint8_t* window, uin
 template <bool kWrite>
 DEVICE bool decode_batch(Warp& warp, Scratch& scratch, Cursor& c) {
   const Window window{c.in + c.read, c.size - c.read - 1};
+  const uint32_t ahead = (2 + warp.lane) * kCacheLine;
+  if (warp.lane < 2 && ahead <= window.last) prefetch(window.bytes + ahead);
   if (kWrite) scratch.starts[warp.lane] = 0;
   const uint32_t at = find_token(warp, scratch, window);
 

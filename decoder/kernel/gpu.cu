@@ -14,6 +14,7 @@ struct Warp {
 
 DEVICE uint32_t count_bits(uint32_t word) { return __popc(word); }
 DEVICE uint32_t trailing_zeros(uint32_t word) { return __clz(__brev(word)); }
+DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 DEVICE void set_bits(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
 
 #include "blocks.h"

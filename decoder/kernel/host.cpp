@@ -6,9 +6,11 @@
 
 inline uint32_t count_bits(uint32_t word) { return __builtin_popcount(word); }
 inline uint32_t trailing_zeros(uint32_t word) { return word ? __builtin_ctz(word) : 32; }
+inline void prefetch(const void*) {}
 inline void set_bits(uint32_t* word, uint32_t bits) { *word |= bits; }
 
 #include "blocks.h"
+#include "checksum.cpp"  // here, so that one dependency file names every source
 
 static thread_local Fibers fibers;
 
