@@ -151,7 +151,7 @@ SAMPLES = {
         "clean",
     ),
     "a heading between runs": (CLEAN + marked("Next step") + CLEAN, "clean"),
-    "a complaint after the summary": (CLEAN + marked("Error: Something new"), "failed other"),
+    "a complaint after the summary": (CLEAN + marked("Error: Something new\n"), "failed other"),
     "died at once": (marked(BANNER, CRASHED, NO_CALL, "Error: couldn't find exit code."), "did-not-run no-cuda-call"),
     "error 700 alone": (run(ILLEGAL, ILLEGAL, EXITED, errors=2), "failed api-error"),
     "summary alone": (run(errors="1.204"), "failed other"),
