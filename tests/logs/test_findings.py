@@ -168,6 +168,11 @@ def test_errors_past_the_print_limit_are_counted():
     assert (len(reading.findings), reading.unprinted, reading.gap) == (1, 2000, None)
 
 
+def test_a_leak_past_the_print_limit_is_not_blamed_on_anyone():
+    reading = read(run(fault(), "LEAK SUMMARY: 256 bytes leaked in 1 allocations", errors=2))
+    assert ([f.kind for f in reading.findings], reading.unprinted) == (["invalid-write"], 1)
+
+
 def test_too_many_findings_end_the_reading_with_a_mark():
     reading = read(run(*(fault(at=f"k+0x1 in k.cu:{line}") for line in range(FINDING_LIMIT + 5)), errors=0))
     assert (len(reading.findings), reading.gap.cause) == (FINDING_LIMIT, "tool-limit")

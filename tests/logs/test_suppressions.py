@@ -98,6 +98,8 @@ NO_CONTEXT = "CUDA_ERROR_INVALID_CONTEXT", 201
             "nccl-kernel-probe",
         ),
         ([leak("c10::cuda::CUDACachingAllocator::Native::allocate() [0x1] in libc10_cuda.so")], "pytorch-memory"),
+        ([leak("__pyx_f_4cupy_4cuda_13pinned_memory_alloc_pinned_memory(int) [0x1] in a.so")], "cupy-pinned-memory"),
+        ([leak("at::cuda::getCurrentCUDABlasHandle() [0x1] in libtorch_cuda.so")], "pytorch-handles"),
     ],
 )
 def test_known_noise_is_hidden_by_name(records, name):
@@ -118,6 +120,7 @@ def test_cupys_arrays_at_exit_are_hidden():
         api_error(*NO_IMAGE, "cudaLaunchKernel"),
         leak("cudaMalloc [0x1] in app", "main [0x2] in app"),
         leak("__pyx_pw_13cupy_backends_4cuda_3api_7runtime_57malloc(_object*) [0x1] in runtime.cpython-312.so"),
+        leak("cublasCreate_v2 [0x1] in libcublas.so.13", "main [0x2] in app"),
         leak("my_op() [0x1] in my_extension.so", "at::_ops::call() [0x2] in libtorch_cpu.so"),
         fault(more=stack("__pyx_f_4cupy_4cuda_6memory_alloc() [0x1] in memory.cpython-312.so")),
     ],

@@ -43,5 +43,8 @@ DEFAULT_SUPPRESSIONS: tuple[Suppression, ...] = (
         "*libnccl.so*",
     ),
     _held("cupy-memory", "CuPy frees an array when Python collects it.", "*4cupy_4cuda_6memory_*"),
+    _held("cupy-pinned-memory", "CuPy holds the buffers of its own copies.", "*4cupy_4cuda_13pinned_memory_*"),
+    _held("pytorch-pinned-memory", "PyTorch caches pinned buffers.", "*CachingHostAllocator*"),
+    _held("pytorch-handles", "PyTorch keeps one handle of each math library.", "at::*::get*Handle(*"),
     _held("pytorch-memory", "PyTorch frees a tensor when Python collects it.", "*CUDACachingAllocator::*"),
 )

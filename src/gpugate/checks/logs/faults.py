@@ -36,7 +36,8 @@ def describe(record: Record, root: str | None) -> Finding:
     named = [each for each in device if each.function and not each.function.startswith("NVIDIA Internal")]
     kernel = frames.bare_name(named[0 if kind is Kind.RACE else -1].function) if named else None
 
-    wording = "" if kind is Kind.RACE else _OF_THE_OCCURRENCE.sub("", record.head)
+    wording = record.head.partition(" at ")[0] if device else record.head
+    wording = "" if kind is Kind.RACE else _OF_THE_OCCURRENCE.sub("", wording)
     if device:
         stack = []
     elif kind is Kind.LEAK or frame is None:

@@ -26,7 +26,6 @@ class _Ledger(Struct):
     summary: Record | None = None  # the last that counted errors
     headless: Record | None = None
     found: bool = False
-    leaked: bool = False
     obstructed: bool = False
 
 
@@ -92,7 +91,8 @@ class Runs:
         elif summary := wordings.SUMMARY.match(head):
             self._take_summary(record, wordings.numbers(summary))
         elif summary := wordings.LEAK_SUMMARY.match(head):
-            if any(wordings.numbers(summary)) and not ledger.leaked:
+            # After other findings, unseen leaks fell past the print limit and may be a library's.
+            if any(wordings.numbers(summary)) and not ledger.found:
                 self._add_bare(Kind.LEAK, head, record)
         elif wordings.NOT_PRINTED.match(head):
             if not self._tally.counts:  # else the summary before it has been accounted for
@@ -187,7 +187,6 @@ class Runs:
 
     def _add(self, finding: Finding, *records: Record) -> Key:
         self._ledger.found = True
-        self._ledger.leaked |= finding.kind is Kind.LEAK
         self._process.failed |= finding.kind not in _NO_REASON_TO_EXIT
         return self._tally.add(finding, records[0].offset, lambda: "\n".join(map(Record.text, records)), len(records))
 
