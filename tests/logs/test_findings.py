@@ -103,6 +103,7 @@ def test_bare_name(function):
 
 def test_a_finding_keeps_its_first_report_and_its_host_frames():
     frames = stack("launch() [0x1] in app", "_PyEval_EvalFrameDefault [0x2] in python3", "main [0x3] in app")
+    frames += "\n        Host Frame:  [0x4]\n                       in /kit/libgpugate.so"
     [finding] = read(run(fault(thread=5, more=frames), fault(thread=6, more=frames), errors=2)).findings
     assert finding.message == "Invalid __global__ write of size 4 bytes"
     assert finding.frames == ("launch() [0x1] in app", "main [0x3] in app")

@@ -121,6 +121,7 @@ def test_cupys_arrays_at_exit_are_hidden():
         leak("cudaMalloc [0x1] in app", "main [0x2] in app"),
         leak("__pyx_pw_13cupy_backends_4cuda_3api_7runtime_57malloc(_object*) [0x1] in runtime.cpython-312.so"),
         leak("cublasCreate_v2 [0x1] in libcublas.so.13", "main [0x2] in app"),
+        leak("c10::cuda::CUDACachingAllocator::Native::raw_alloc(unsigned long) [0x1] in libc10_cuda.so"),
         leak("my_op() [0x1] in my_extension.so", "at::_ops::call() [0x2] in libtorch_cpu.so"),
         fault(more=stack("__pyx_f_4cupy_4cuda_6memory_alloc() [0x1] in memory.cpython-312.so")),
     ],

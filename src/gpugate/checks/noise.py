@@ -46,5 +46,5 @@ DEFAULT_SUPPRESSIONS: tuple[Suppression, ...] = (
     _held("cupy-pinned-memory", "CuPy holds the buffers of its own copies.", "*4cupy_4cuda_13pinned_memory_*"),
     _held("pytorch-pinned-memory", "PyTorch caches pinned buffers.", "*CachingHostAllocator*"),
     _held("pytorch-handles", "PyTorch keeps one handle of each math library.", "at::*::get*Handle(*"),
-    _held("pytorch-memory", "PyTorch frees a tensor when Python collects it.", "*CUDACachingAllocator::*"),
+    _held("pytorch-memory", "PyTorch frees a tensor when Python collects it.", "*CUDACachingAllocator::*::allocate(*"),
 )

@@ -27,7 +27,7 @@ _LIBRARY_FILE = re.compile(
 _LIBRARY_MODULE = re.compile(r"lib(cuda|cudart|pthread|c10\w*|torch\w*|nccl|mpi|uc[mpst](_\w+)?)\.so.*")
 _BARE_MODULE = re.compile(r"(?!test_)[^/]*(?<!_test)\.py")
 _GENERATED = ("__pyx_", "__Pyx_", "__device_stub_", "__wrapper__device_stub_", "__interceptor_", "__asan_")
-_PLUMBING = re.compile(r"(lib)?python[\d.]*(\.so.*)?|libc\.so.*")
+_PLUMBING = re.compile(r"(lib)?python[\d.]*(\.so.*)?|lib(c|gpugate)\.so.*")
 
 
 class Frame(Struct, frozen=True):
@@ -39,7 +39,7 @@ class Frame(Struct, frozen=True):
 
     @property
     def is_plumbing(self) -> bool:
-        """The interpreter's and the C library's own frames, which differ between two calls from the same line."""
+        """The frames of the interpreter, the C library and the witness, which say nothing of who made a call."""
         return bool(_PLUMBING.fullmatch(posixpath.basename(self.module)))
 
 
