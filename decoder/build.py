@@ -12,7 +12,7 @@ from decoder.errors import UnavailableError
 
 ROOT = Path(__file__).resolve().parent.parent
 GPU_KERNELS = "kernels.fatbin"
-CHECKSUM_LIBRARY = "libchecksum.so"
+SUPPORT_LIBRARY = "liblz4support.so"
 HOST_LIBRARY = "liblz4lanes.so"
 SANITIZED_LIBRARY = "liblz4lanes-sanitized.so"
 
@@ -25,11 +25,12 @@ NVCC = [
 ]
 GXX = [
     *("g++", "-std=c++17", "-g", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions"),
+    "-pthread",
     "-fcf-protection=none",  # a shadow stack cannot follow the lanes' fibers
-    "-fno-tree-vectorize",  # see checksum.cpp
+    "-fno-tree-vectorize",  # see checksum.h
 ]
 SANITIZE = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=undefined", "-fno-omit-frame-pointer"]
-GPU_PRODUCTS = {GPU_KERNELS: NVCC, CHECKSUM_LIBRARY: [*GXX, "-O2", "decoder/kernel/checksum.cpp"]}
+GPU_PRODUCTS = {GPU_KERNELS: NVCC, SUPPORT_LIBRARY: [*GXX, "-O2", "decoder/kernel/support.cpp"]}
 HOST_PRODUCTS = {
     HOST_LIBRARY: [*GXX, "-O2", "decoder/kernel/host.cpp"],
     SANITIZED_LIBRARY: [*GXX, *SANITIZE, "decoder/kernel/host.cpp"],

@@ -9,7 +9,7 @@ from decoder.slot import Decoded
 
 
 class Checksum:
-    """The XXH32 of kernel/checksum.cpp."""
+    """The XXH32 of kernel/checksum.h."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library

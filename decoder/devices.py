@@ -25,9 +25,15 @@ class Queue(Protocol):
     def enter_thread(self) -> None: ...
 
 
-def copy_on_host(target: View, source: View) -> None:
-    """Other threads run meanwhile, which they do not during a memoryview's assignment."""
-    np.copyto(np.asarray(target.data()), np.asarray(source.data()))
+def common_size(target: View, source: View) -> int:
+    if len(target) != len(source):
+        raise ValueError(f"cannot copy {len(source)} bytes into {len(target)}")
+    return len(source)
+
+
+def copy_on_host(queue: Queue, target: View, source: View) -> None:
+    size = ctypes.c_size_t(common_size(target, source))
+    queue.library.copy_bytes(ctypes.c_void_p(target.address), ctypes.c_void_p(source.address), size)
 
 
 class CudaQueue:
@@ -35,7 +41,7 @@ class CudaQueue:
 
     def __init__(self, variant: str) -> None:
         path = build.built_file(variant, build.GPU_KERNELS)
-        self.library = ctypes.CDLL(str(build.built_file(variant, build.CHECKSUM_LIBRARY)))
+        self.library = ctypes.CDLL(str(build.built_file(variant, build.SUPPORT_LIBRARY)))
         try:
             from cupy import cuda
 
@@ -53,11 +59,9 @@ class CudaQueue:
         return Buffer.allocate(size, memory)
 
     def copy(self, target: View, source: View) -> None:
-        if len(target) != len(source):
-            raise ValueError(f"cannot copy {len(source)} bytes into {len(target)}")
-        if source:
+        if size := common_size(target, source):
             runtime = self._runtime
-            runtime.memcpyAsync(target.address, source.address, len(source), runtime.memcpyDefault, self.stream.ptr)
+            runtime.memcpyAsync(target.address, source.address, size, runtime.memcpyDefault, self.stream.ptr)
 
     def launch(self, kernel: str, blocks: int, source: View, *written: View) -> None:
         pointers = tuple(np.uint64(view.address) for view in (source, *written))
@@ -83,7 +87,7 @@ class HostQueue:
         return Buffer(np.full(size, 0xCD, np.uint8))
 
     def copy(self, target: View, source: View) -> None:
-        copy_on_host(target, source)
+        copy_on_host(self, target, source)
 
     def launch(self, kernel: str, blocks: int, source: View, *written: View) -> None:
         twins = [np.array(view.data()) for view in written]

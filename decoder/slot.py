@@ -109,7 +109,7 @@ class Slot:
 
     def _gather(self, blocks: View) -> View:
         gathered = self._take("gathered", len(blocks), self._gather_memory)
-        copy_on_host(gathered, blocks)
+        copy_on_host(self.queue, gathered, blocks)
         return gathered
 
     def _upload(self, gathered: View) -> View:
@@ -147,7 +147,7 @@ class Slot:
         self.queue.copy(landed, output)
         self.queue.wait()
         if target is not None and direct is None:
-            copy_on_host(target, landed)
+            copy_on_host(self.queue, target, landed)
         return landed.data()
 
     def _take(self, role: str, size: int, memory: Memory) -> View:

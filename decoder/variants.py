@@ -6,8 +6,8 @@ from decoder.devices import CudaQueue, HostQueue
 from decoder.pipeline import Decoder, WaveDecoder
 from decoder.slot import Slot
 
-WAVE_SLOTS = 8
-WAVE_BYTES = 16 << 20
+WAVE_SLOTS = 6
+WAVE_BYTES = 32 << 20
 
 
 def open_decoder(variant: str, *, slots: int = WAVE_SLOTS, wave_bytes: int = WAVE_BYTES) -> Decoder:

@@ -1,4 +1,4 @@
-// blocks.h on the CPU: the kernels of gpu.cu, with the grid as a loop.
+// blocks.h on the CPU: the kernels of gpu.cu, with the grid as a loop, and what support.cpp holds.
 #include "lanes.h"
 
 #define DEVICE inline
@@ -10,7 +10,8 @@ inline void prefetch(const void*) {}
 inline void set_bits(uint32_t* word, uint32_t bits) { *word |= bits; }
 
 #include "blocks.h"
-#include "checksum.cpp"  // here, so that one dependency file names every source
+#include "checksum.h"
+#include "copy.h"
 
 static thread_local Fibers fibers;
 

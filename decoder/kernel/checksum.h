@@ -1,5 +1,6 @@
 // XXH32 of a frame's content, fed in pieces, on the CPU. It is serial, so it sets the pace of the whole decoder.
 // Built without vectorisation: a vector multiply's latency halves its speed, as in the xxhash 4.1 wheel's `update`.
+#pragma once
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
