@@ -6,7 +6,7 @@ from gpugate.model.status import Comparison, GateStatus, Rung
 from gpugate.reports import phrases, plot
 from gpugate.reports.markdown import bullets, code, prose, quoting, table
 
-COLUMNS = ("Rung", "Baseline", "Candidate", "Change", "Interval", "Direction")
+COLUMNS = ("Rung", "Baseline", "Candidate", "Change", "95% interval", "Direction")
 
 
 def files(gate: GateStatus) -> dict[str, bytes]:
@@ -55,7 +55,9 @@ def _record(gate: GateStatus, result: Comparison) -> str:
         f"Command: {code(phrases.command(result.command), 8000)}",
         f"The sides ran in {passes} interleaved passes each. Samples from one process are not independent, so the "
         "unit of evidence is a pass's median. The table shows the median of those.",
-        "A change is in time: a negative one is faster. Sides that overlap, or rungs that disagree, are flat.",
+        "A change is in time, so a negative one is faster. It compares the passes' geometric means, with Welch's 95% "
+        "interval on their logarithms.",
+        "An interval that holds zero, sides that overlap, or rungs that disagree are flat.",
     ]
     each_pass = [
         [code(rung.name, 100), *(", ".join(map(_seconds, side)) for side in (rung.baseline, rung.candidate))]

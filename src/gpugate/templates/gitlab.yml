@@ -86,6 +86,6 @@ gate:
   artifacts:
     when: always
     expose_as: Gate report
-    paths: [gate-results/report.html, gate-results/]
+    paths: [gate-results/]
     reports:
       junit: gate-results/junit.xml

@@ -1,0 +1,138 @@
+# This repository's gates: src/gpugate/templates/github.yml with its two settings filled in. A test keeps them in step.
+name: gpugate
+
+env:
+  GPUGATE_SOURCE: .[decoder]
+  POLICY: pull-request
+  SHARDS: 2
+
+  GPUGATE_CACHE: ${{ github.workspace }}/.gpugate/cache
+  BASE: ${{ github.base_ref && format('origin/{0}', github.base_ref) || '' }}
+  # A label counts only in the run that adding it starts. After a push, remove it and add it again.
+  ACCEPT: ${{ github.event.label.name == 'accept-narrowed' && 'yes' || '' }}
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+    types: [opened, synchronize, reopened, labeled]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+    steps:
+      - &checkout
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0 # the policy is read from the base branch
+          persist-credentials: false
+      - &install
+        name: Install
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install "${GPUGATE_SOURCE:?set it at the top of this workflow}"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      - name: Split the plan into shards
+        id: plan
+        run: |
+          matrix=$(gpugate plan --matrix "$SHARDS")
+          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+
+  host:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - *checkout
+      - *install
+      - name: Build, and run the gates that need no GPU
+        run: >-
+          gpugate run --no-device --results ".gpugate/results/host-$GITHUB_RUN_ATTEMPT"
+          ${POLICY:+--policy "$POLICY"} ${BASE:+--policy-from "$BASE"} ${ACCEPT:+--accept-narrowed}
+      - &evidence
+        name: Keep the evidence
+        if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: results-${{ github.job }}-${{ strategy.job-index }}-${{ github.run_attempt }}
+          path: .gpugate/results
+          include-hidden-files: true
+      - name: Share the builds
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: builds
+          path: .gpugate/cache
+          include-hidden-files: true
+          if-no-files-found: ignore
+          overwrite: true
+          retention-days: 3
+
+  device:
+    needs: [plan, host]
+    # A fork's code reaches the GPU only in a run that a maintainer starts with a label. A fork can edit this file, so
+    # also require approval for all external contributors in the repository's Actions settings.
+    if: >-
+      !cancelled() && needs.plan.result == 'success' && (
+      github.event_name != 'pull_request' ||
+      github.event.pull_request.head.repo.full_name == github.repository ||
+      contains(github.event.pull_request.labels.*.name, 'run-on-gpu') &&
+      (github.event.label.name == 'run-on-gpu' || github.event.label.name == 'accept-narrowed'))
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - *checkout
+      - *install
+      - name: Fetch the builds
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: builds
+          merge-multiple: true
+          path: .gpugate/cache
+      - name: Run this shard of the gates that need a GPU
+        env:
+          SHARD: ${{ matrix.shard }}
+        run: >-
+          gpugate run --device --shard "$SHARD" --results ".gpugate/results/device-${SHARD%/*}-$GITHUB_RUN_ATTEMPT"
+          ${POLICY:+--policy "$POLICY"} ${BASE:+--policy-from "$BASE"} ${ACCEPT:+--accept-narrowed}
+      - *evidence
+
+  gate:
+    needs: [plan, host, device]
+    if: always() # GitHub counts a skipped required job as a success
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - *checkout
+      - *install
+      - name: Fetch the evidence
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: results-*
+          merge-multiple: true
+          path: .gpugate/results
+      - name: Judge the whole plan
+        if: always()
+        run: |
+          gpugate plan --results .gpugate/results/plan > /dev/null
+          gpugate status .gpugate/results --results gate-results \
+            ${POLICY:+--policy "$POLICY"} ${BASE:+--policy-from "$BASE"} ${ACCEPT:+--accept-narrowed}
+      - name: Keep the reports
+        if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: gate-reports
+          path: gate-results
+          overwrite: true
