@@ -1,5 +1,6 @@
 """The contract between a suite runner and a check. The engine introduces them."""
 
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -10,8 +11,20 @@ from gpugate.model.evidence import Activity, Exit, Process, Reading
 from gpugate.model.plan import Suite, Words
 from gpugate.model.step import Step, Toolchain
 
-LOGS, WITNESS = "logs", "witness"
-"""In a process's folder: where the check's tool writes its reports, and where the witness counts."""
+OUTPUT, LOGS, WITNESS = "output.log", "logs", "witness"
+"""In a process's folder: what it printed, where the check's tool writes its reports, and where the witness counts."""
+
+
+def tail(log: Path, size: int = 6000) -> str:
+    """The last whole lines of a log."""
+    with log.open("rb") as file:
+        start = file.seek(max(0, log.stat().st_size - size))
+        text = file.read().decode(errors="replace")
+    return (text.partition("\n")[2] or text) if start else text
+
+
+def described(status: int) -> str:
+    return f"exit status {status}" if status >= 0 else f"ended by signal {-status} ({signal.strsignal(-status)})"
 
 
 class Wrapping(Struct, frozen=True, kw_only=True):
@@ -58,17 +71,18 @@ class Job(Struct, frozen=True, kw_only=True):
 
     suite: Suite  # with its placeholders filled in
     check: str
+    device: bool
     select: Words
     leave_out: dict[str, str]  # a glob, and the reason
     share: Share
     timeout_factor: float
     python: str
-    root: Path
     build: Path
     folder: Path
     toolchain: Toolchain
     harness: Harness
     run: Callable[[Step], Exit]  # adds the variant's environment and folders
+    run_alone: Callable[[], None]  # returns once nothing else runs, and keeps it so until the job ends
 
     @property
     def timeout(self) -> float:
@@ -80,4 +94,3 @@ class JobResult(Struct, frozen=True, kw_only=True):
     collected: Words = ()
     left_out: dict[str, str] = {}
     elsewhere: Words = ()  # the other shards' tests
-    notes: Words = ()

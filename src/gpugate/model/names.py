@@ -6,21 +6,24 @@ from collections.abc import Iterable
 from functools import cache
 
 
-@cache
-def _compiled(pattern: str, tail: str) -> re.Pattern[str]:
+def _regex(pattern: str) -> str:
     # Brackets are literal, since pytest's ids are full of them.
-    body = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    return re.compile(body + tail, re.DOTALL)
+    return re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
 
 
 def matches(name: str, pattern: str) -> bool:
     """`*` stands for any text and `?` for one character. A pattern also matches whatever lies below it, after a `/`."""
-    return _compiled(pattern, "(/.*)?").fullmatch(name) is not None
+    return re.fullmatch(_regex(pattern) + "(/.*)?", name, re.DOTALL) is not None
+
+
+@cache
+def regex_for_tests(pattern: str) -> str:
+    """As in `matches`; a file, class or function also stands for the tests and parameters in it."""
+    return _regex(pattern) + r"((/|::|\[).*)?"
 
 
 def matches_test(test: str, pattern: str) -> bool:
-    """As `matches`; a file, class or function also stands for the tests and parameters in it."""
-    return _compiled(pattern, r"((/|::|\[).*)?").fullmatch(test) is not None
+    return re.fullmatch(regex_for_tests(pattern), test, re.DOTALL) is not None
 
 
 def suggest(wrong: str, names: Iterable[str]) -> str:

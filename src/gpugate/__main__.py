@@ -1,0 +1,3 @@
+from gpugate.doors.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,120 @@
+"""The plain run, on which every other check builds: the witness counts, and nothing else is changed."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, ClassVar, Protocol, Self
+
+from msgspec import Struct
+
+from gpugate.checks import kit
+from gpugate.checks.witness import read_activity
+from gpugate.model.evidence import Activity, Reading
+from gpugate.model.job import LOGS, WITNESS, Observation, Timeline, Wrapping
+from gpugate.model.plan import CheckOptions, Variant, Words
+from gpugate.model.step import Toolchain
+from gpugate.model.words import Kind
+
+
+class Setting(Struct, frozen=True, kw_only=True):
+    """Where a check runs."""
+
+    variant: Variant
+    options: CheckOptions
+    toolchain: Toolchain
+    build: Path
+    kit: Path | None  # built; None if neither the witness nor a canary is needed
+    python_hosted: bool  # the tests are Python, which loads the built code as a library
+    jit_cache: Path | None = None  # None keeps one beside each process
+    sanitizer_suppressions: Path | None = None
+    ask: Callable[[Words], str]  # the output of a command that is run once, in the kit's folder
+
+
+class Trial(Struct, frozen=True):
+    """A planted fault, and its clean twin."""
+
+    fault: Words
+    twin: Words
+    expected: tuple[Kind, ...]
+
+
+class LogReader(Protocol):
+    def __call__(self, stream: BinaryIO, *, root: str | None, test_at: Callable[[int], str | None]) -> Reading: ...
+
+
+class Check:
+    timeout_factor: ClassVar[float] = 1
+    launch_seconds: ClassVar[float] = 0  # what the check adds to each launch on the host, where processes share it
+    on_device: ClassVar[bool] = False
+    notes: ClassVar[Words] = ()
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.release: str | None = None
+        self.kernels_left_out: dict[str, str] = {}
+
+    @classmethod
+    def objection(cls, options: CheckOptions) -> str | None:
+        """What is wrong with the user's settings for this check, if anything."""
+        return "this check takes no `flags`" if options.flags else None
+
+    def passes(self) -> list[Self]:
+        """The suite runs once under each."""
+        return [self]
+
+    def trials(self) -> list[Trial]:
+        return []
+
+    def learn(self, plain: Activity) -> None:
+        """Leave out the work that the plain run shows cannot find anything."""
+
+    def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
+        (folder / LOGS).mkdir(parents=True, exist_ok=True)
+        if self.setting.kit is None:
+            return Wrapping()
+        (folder / WITNESS).mkdir(exist_ok=True)
+        env = {"GPUGATE_WITNESS": self.path(folder / WITNESS)}
+        prepend = {"LD_AUDIT": self.in_kit("libgpugate.so"), **kit.LOADER_ENVIRONMENT}
+        if self.on_device:
+            env |= kit.POOLS_OFF | kit.jit_environment(self.path(self.setting.jit_cache or folder / "jit"))
+            prepend["PYTHONPATH"] = self.in_kit("site")
+        if self.setting.variant.sanitizers:
+            # CUDA maps memory where ASan would guard it. CPython leaks by design, and ASan must load before it does.
+            prepend["ASAN_OPTIONS"] = "protect_shadow_gap=0:verify_asan_link_order=0"
+            if self.setting.python_hosted and "address" in self.setting.variant.sanitizers:
+                runtimes = (self.setting.ask(("cc", f"-print-file-name={name}")) for name in _PRELOADED)
+                prepend["LD_PRELOAD"] = ":".join(path.strip() for path in runtimes if "/" in path)
+                prepend["ASAN_OPTIONS"] += ":detect_leaks=0"
+                env["PYTHONMALLOC"] = "malloc"
+        return Wrapping(env=env, prepend=prepend)
+
+    def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
+        return Observation(status=status, activity=read_activity(folder / WITNESS))
+
+    def path(self, local: Path) -> str:
+        return self.setting.toolchain.path(local)
+
+    def in_kit(self, name: str) -> str:
+        assert self.setting.kit
+        return self.path(self.setting.kit / name)
+
+    def canary(self, name: str, *expected: Kind) -> Trial:
+        program = self.in_kit("canary")
+        return Trial((program, name, "fault"), (program, name, "twin"), expected)
+
+    def read_logs(self, folder: Path, timeline: Timeline, reader: LogReader) -> tuple[Reading, ...]:
+        def read(log: Path) -> Reading:
+            written = timeline.written.get(log.name, [])
+
+            def test_at(offset: int) -> str | None:
+                index = bisect_right(written, offset, key=lambda entry: entry[0])
+                return written[index][1] if index < len(written) else timeline.otherwise
+
+            with log.open("rb") as stream:
+                return reader(stream, root=self.path(Path()), test_at=test_at)
+
+        return tuple(map(read, sorted((folder / LOGS).glob("*"))))
+
+
+# ASan looks up C++'s exception functions at start, so they must be loaded by then.
+_PRELOADED = ("libasan.so", "libstdc++.so")

@@ -1,0 +1,124 @@
+"""The four tools of Compute Sanitizer."""
+
+import re
+from pathlib import Path
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from gpugate.checks import sanitizer_flags
+from gpugate.checks.logs import read_log
+from gpugate.checks.plain import Check, Setting, Trial
+from gpugate.checks.sanitizer_flags import Flags
+from gpugate.checks.witness import UNKNOWN_KERNEL
+from gpugate.model.errors import UnavailableError
+from gpugate.model.evidence import Activity, Obstacle, Reading
+from gpugate.model.job import LOGS, Observation, Timeline, Wrapping
+from gpugate.model.plan import CheckOptions
+from gpugate.model.words import Cause, Kind
+
+FOUND_ERRORS = 86
+PRINT_LIMIT = 1000  # a report takes about 2 ms, and one fault can have a million threads
+MAX_KERNELS_LEFT_OUT = 200
+
+_COMMON: Flags = {
+    "--target-processes": "all",
+    "--force-blocking-launches": None,  # or a program that exits early takes its fault with it
+    "--destroy-on-device-error": "kernel",  # or one fault fails every later test
+    "--print-limit": str(PRINT_LIMIT),
+    "--strip-paths": "no",
+    "--max-connections": "1024",  # each sanitizer on a machine takes a port
+    "--launch-timeout": "0",  # tests may work on the host for long before they use CUDA
+}
+
+
+class Sanitizer(Check):
+    on_device = True
+    timeout_factor = 10
+    launch_seconds = 0.0002
+    tool: ClassVar[str]
+    flags: ClassVar[Flags] = {}
+    catches: ClassVar[Kind]
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        try:
+            help_text = setting.ask((setting.toolchain.sanitizer, "--help"))
+        except UnavailableError as error:
+            if error.obstacle.cause is not Cause.COMMAND_NOT_FOUND:
+                raise
+            raise UnavailableError(Cause.NO_TOOLCHAIN, "this toolchain has no compute-sanitizer") from None
+        version = re.search(r"^Version (\S+)", help_text, re.MULTILINE)
+        self.release = version and version[1]
+        self._offered = sanitizer_flags.offered(help_text)
+        asked = sanitizer_flags.parse(setting.options.flags)
+        if setting.sanitizer_suppressions:
+            asked["--suppressions"] = self.path(setting.sanitizer_suppressions)
+        if lacking := asked.keys() - self._offered:
+            raise UnavailableError(Cause.TOOL_ERROR, f"compute-sanitizer {self.release} has no {min(lacking)}")
+        self._flags = {name: value for name, value in (_COMMON | self.flags).items() if name in self._offered} | asked
+
+    @classmethod
+    def objection(cls, options: CheckOptions) -> str | None:
+        return sanitizer_flags.objection(options.flags)
+
+    def trials(self) -> list[Trial]:
+        return [self.canary(self.tool, self.catches)]
+
+    def learn(self, plain: Activity) -> None:
+        # Any driver call may bring a report that is then suppressed, and those must not use up the limit.
+        if "--print-limit" not in sanitizer_flags.parse(self.setting.options.flags):
+            self._flags["--print-limit"] = str(PRINT_LIMIT + min(plain.calls // 2, 100 * PRINT_LIMIT))
+
+    def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
+        log = self.path(folder / LOGS).replace("%", "%%") + f"/{self.tool}.%p.log"
+        prefix = (
+            *(self.setting.toolchain.sanitizer, "--tool", self.tool, "--log-file", log),
+            *(() if keep_status else ("--error-exitcode", str(FOUND_ERRORS))),
+            *(word for name in self.kernels_left_out for word in ("--kernel-name-exclude", f"kne={name}")),
+            *sanitizer_flags.spelled(self._flags),
+        )
+        return replace(super().wrap(folder), prefix=prefix)
+
+    def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
+        unwritten = Reading(gap=Obstacle(Cause.TRUNCATED, "the sanitizer wrote no log"))
+        readings = self.read_logs(folder, timeline, read_log) or (unwritten,)
+        kinds = {finding.kind for reading in readings for finding in reading.findings}
+        if any(reading.refusal and reading.refusal.cause is Cause.NO_CUDA_CALL for reading in readings):
+            status = None
+        elif status == FOUND_ERRORS and kinds - {Kind.EXIT_STATUS}:
+            # The findings may yet be suppressed, so the program's own status must be told from the tool's.
+            status = int(bool(kinds & {Kind.EXIT_STATUS, Kind.CRASH}))
+        return replace(super().observe(folder, status, timeline), readings=readings)
+
+
+class Memcheck(Sanitizer):
+    tool = "memcheck"
+    catches = Kind.INVALID_WRITE
+    flags: ClassVar[Flags] = {"--leak-check": "full", "--padding": "1024", "--track-stream-ordered-races": "all"}
+
+
+class Initcheck(Sanitizer):
+    tool = "initcheck"
+    catches = Kind.UNINITIALIZED_READ
+
+
+class Synccheck(Sanitizer):
+    tool = "synccheck"
+    catches = Kind.BARRIER
+
+
+class Racecheck(Sanitizer):
+    tool = "racecheck"
+    catches = Kind.RACE
+    timeout_factor = 50
+    launch_seconds = 0.006
+
+    def learn(self, plain: Activity) -> None:
+        super().learn(plain)
+        # An unnamed launch could be of any kernel, with any shared memory.
+        if UNKNOWN_KERNEL in plain.kernels or "--kernel-name-exclude" not in self._offered:
+            return
+        idle = [name for name, seen in plain.kernels.items() if not seen.shared_memory and re.fullmatch(r"\w+", name)]
+        busiest = sorted(idle, key=lambda name: (-plain.kernels[name].count, name))
+        self.kernels_left_out = dict.fromkeys(sorted(busiest[:MAX_KERNELS_LEFT_OUT]), "it uses no shared memory")

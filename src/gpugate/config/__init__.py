@@ -1,0 +1,1 @@
+"""Finds and reads the config, and turns it into a plan."""

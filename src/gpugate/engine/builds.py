@@ -1,0 +1,94 @@
+"""Builds a variant, or takes its build folder from the cache."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gpugate.checks.binaries import built_kernels
+from gpugate.engine.cache import BuildCache, empty
+from gpugate.engine.recipe import Recipe, names_its_location, recipe_of, why_not_to_store
+from gpugate.engine.site import Site
+from gpugate.model.evidence import Evidence, Process
+from gpugate.model.job import tail
+from gpugate.model.plan import BUILD, Variant, Words
+from gpugate.model.step import Step
+
+
+def commands_of(site: Site, variant: Variant) -> list[Words]:
+    if not (cmake := variant.cmake):
+        return [tuple(site.fill(variant, word) for word in variant.build)]
+    # Line information costs no speed, and without it a finding has no source line.
+    configure = (
+        *("cmake", "-S", cmake.source, "-B", "{build}", "--no-warn-unused-cli", "-DCMAKE_CUDA_FLAGS_INIT=-lineinfo"),
+        *(("--preset", cmake.preset) if cmake.preset else ()),
+        *(f"-D{name}={value}" for name, value in sorted(cmake.options.items())),
+    )
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(site.slots.size)
+    build = (
+        "cmake",
+        "--build",
+        "{build}",
+        "--parallel",
+        jobs,
+        *(("--target", *cmake.targets) if cmake.targets else ()),
+    )
+    return [tuple(site.fill(variant, word) for word in command) for command in (configure, build)]
+
+
+def build(site: Site, variant: Variant, logs: Path) -> Evidence:
+    toolchain, folder, cache = site.toolchain(variant), site.build_folder(variant), BuildCache()
+    evidence = Evidence(gate=f"{variant.name}/{BUILD}", run=site.project.run, provenance=site.provenance(variant))
+    recipe = recipe_of(variant, toolchain.identity, _python_of(site, variant), site.source)
+    here = replace(recipe, location=toolchain.path(folder))
+    memo = folder.with_name(f".{variant.name}.json")
+    if site.use_cache and any(cache.restore(each.key, folder) for each in (recipe, here)):
+        memo.write_bytes(msgspec.json.encode(recipe))
+        return replace(evidence, cached=True, built_kernels=built_kernels(folder))
+
+    notes = [_why_missed(recipe, memo)] if site.use_cache else []
+    processes = []
+    with site.slots.take(0):
+        empty(folder)  # an incremental build trusts file times and the project's own dependency rules
+        memo.write_bytes(msgspec.json.encode(recipe))
+        began = memo.stat().st_ctime
+        for number, command in enumerate(commands_of(site, variant), 1):
+            log = logs / f"step-{number}.log"
+            ended = site.run(variant, Step(command=command, log=log, timeout=variant.timeout, writes=(folder,)))
+            processes.append(Process(command=command, exit=ended, output=tail(log)))
+            if ended.status != 0:
+                return replace(evidence, processes=tuple(processes))
+    if site.use_cache:
+        reason = why_not_to_store(recipe, site.project.root, toolchain.path(Path()), folder, began)
+        try:
+            if not reason:
+                bound = variant.cmake or names_its_location(folder, toolchain.path(folder))
+                cache.store((here if bound else recipe).key, folder)
+        except OSError as error:
+            reason = str(error)
+        notes += [f"Not cached: {reason}."] if reason else []
+    return replace(evidence, processes=tuple(processes), notes=tuple(notes), built_kernels=built_kernels(folder))
+
+
+def _python_of(site: Site, variant: Variant) -> str:
+    """An extension module is tied to the release of the Python that built it, wherever that is installed."""
+    declared = (*variant.build, *variant.env.values(), *(variant.cmake.options.values() if variant.cmake else ()))
+    if not any("{python}" in word for word in declared):
+        return ""
+    command = (site.python(variant), "-c", "import sys; print(sys.implementation.cache_tag)")
+    return site.once(
+        ("python", site.environment_of(variant), command), lambda: site.ask(variant, command, site.new_folder("python"))
+    )
+
+
+def _why_missed(recipe: Recipe, memo: Path) -> str:
+    with suppress(OSError, ValueError):
+        changes = recipe.changes_since(msgspec.json.decode(memo.read_bytes(), type=Recipe))
+        return (
+            f"Cache miss: changed since the last build: {changes}."
+            if changes
+            else "Cache miss: the last build is not in the cache."
+        )
+    return "Cache miss: this is the first build here."

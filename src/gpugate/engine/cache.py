@@ -1,0 +1,70 @@
+"""Stored build folders, by key. Safe to share between jobs: an entry appears whole, and is verified when read."""
+
+import hashlib
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from gpugate.model.errors import UsageError
+
+DEFAULT_MEGABYTES = 5000
+_ABANDONED = 86400  # seconds after which a half-written entry has no writer
+
+
+def empty(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+
+
+class BuildCache:
+    def __init__(self) -> None:
+        self._folder = Path(os.environ.get("GPUGATE_CACHE") or platformdirs.user_cache_path("gpugate") / "builds")
+        megabytes = os.environ.get("GPUGATE_CACHE_MB") or str(DEFAULT_MEGABYTES)
+        if not megabytes.isdecimal():
+            raise UsageError(f"GPUGATE_CACHE_MB is `{megabytes}`; give a whole number of megabytes")
+        self._limit = int(megabytes) << 20
+
+    def restore(self, key: str, build: Path) -> bool:
+        for entry in self._folder.glob(f"{key}-*.tar"):
+            with suppress(OSError, tarfile.TarError), entry.open("rb") as file:
+                if entry.name != f"{key}-{hashlib.file_digest(file, 'sha256').hexdigest()}.tar":
+                    entry.unlink()
+                    continue
+                file.seek(0)
+                empty(build)
+                with tarfile.open(fileobj=file) as archive:
+                    archive.extractall(build, filter="data")
+                with suppress(OSError):  # a cache may be read-only
+                    entry.touch()
+                return True
+        return False
+
+    def store(self, key: str, build: Path) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._folder, prefix="partial-") as scratch:
+            partial = Path(scratch, "entry")
+            with tarfile.open(partial, "w") as archive:
+                archive.add(build, ".")
+            with partial.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            partial.replace(self._folder / f"{key}-{digest}.tar")
+        with suppress(FileNotFoundError):  # another job is trimming too
+            self._trim()
+
+    def _trim(self) -> None:
+        total = 0
+        entries = self._folder.glob(f"{'?' * 64}-{'?' * 64}.tar")
+        for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
+            total += entry.stat().st_size
+            if total > self._limit:
+                entry.unlink()
+        for partial in self._folder.glob("partial-*/entry"):
+            if time.time() - partial.stat().st_mtime > _ABANDONED:
+                shutil.rmtree(partial.parent)

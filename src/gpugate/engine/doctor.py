@@ -1,0 +1,103 @@
+"""What this machine can run. Each check is put to its canary, as a gate would be."""
+
+import tempfile
+import textwrap
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpugate.checks import CHECKS, DEFAULT_CHECKS
+from gpugate.engine import source, workspace
+from gpugate.engine.canaries import prove, set_up
+from gpugate.engine.site import Site
+from gpugate.engine.slots import Slots
+from gpugate.model.errors import UnavailableError, UsageError
+from gpugate.model.evidence import Obstacle
+from gpugate.model.names import suggest
+from gpugate.model.plan import HOSTSAN, TESTS, Gate, Plan, Source, ToolchainSpec, Variant
+from gpugate.model.step import Project
+from gpugate.model.words import Cause
+from gpugate.reports.progress import Progress
+from gpugate.verdicts.canary import doubt
+
+CONTAINERS = "containers"
+
+
+class Ability(Struct, frozen=True, kw_only=True):
+    name: str
+    ready: bool
+    detail: str
+    cause: Cause | None = None
+    remedy: str | None = None
+
+
+class Diagnosis(Struct, frozen=True):
+    ok: bool  # the plain run and the four sanitizer tools can all run
+    abilities: tuple[Ability, ...]
+
+    def text(self) -> str:
+        lines = [f"{a.name:11} {'ready' if a.ready else f'CANNOT RUN ({a.cause})'}: {a.detail}" for a in self.abilities]
+        for cause in dict.fromkeys(ability.cause for ability in self.abilities if ability.cause):
+            lines += ["", textwrap.fill(f"{cause}: {cause.remedy}", 100, subsequent_indent="  ")]
+        return "\n".join(lines)
+
+
+def examine(toolchain: str, config: Path | None, progress: Progress, stop: Event) -> Diagnosis:
+    if toolchain in ("host", "wheels"):
+        spec = ToolchainSpec(name=toolchain, kind="host" if toolchain == "host" else "wheels")
+        root, specs, files = Path.cwd(), {toolchain: spec}, tuple[str, ...]()
+    else:
+        here = workspace.load(config)
+        root, specs, files = here.root, here.plan.toolchains, source.list_files(here.root)
+    if toolchain not in specs:
+        raise UsageError(f"no toolchain `{toolchain}`; {suggest(toolchain, specs)}")
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(CHECKS) + 2) as pool:
+        site = Site(
+            project=Project(root=root, files=files, run=uuid.uuid4().hex),
+            source=Source(),
+            plan=Plan(gates=(), toolchains=specs),
+            state=Path(scratch),
+            scratch=Path(scratch),
+            slots=Slots(2 * len(CHECKS)),
+            stop=stop,
+            say=progress.say,
+        )
+        variant = Variant(name="doctor", toolchains=(toolchain,))
+        names = ("toolchain", CONTAINERS, *CHECKS)
+        abilities = tuple(pool.map(lambda name: _ability(site, variant, name), names))
+    return Diagnosis(all(a.ready for a in abilities if a.name in (TESTS, *DEFAULT_CHECKS)), abilities)
+
+
+def _ability(site: Site, variant: Variant, name: str) -> Ability:
+    try:
+        return Ability(name=name, ready=True, detail=_try(site, variant, name))
+    except UnavailableError as error:
+        cause = error.obstacle.cause
+        return Ability(name=name, ready=False, detail=error.obstacle.line, cause=cause, remedy=cause.remedy)
+
+
+def _try(site: Site, variant: Variant, name: str) -> str:
+    if name == "toolchain":
+        return f"{variant.toolchains[0]}, {site.toolchain(variant).identity}"
+    if name == CONTAINERS:
+        from gpugate.toolchains.docker_engine import connect
+
+        with connect() as engine:
+            return f"an engine answers, with API {engine.api_version}"
+    if name == HOSTSAN:
+        variant = replace(variant, sanitizers=("address", "undefined"))
+    gate = Gate(id=name, variant=variant, check=name, device=name != HOSTSAN)
+    device = site.device(variant) if gate.device else None
+    check = set_up(site, gate)
+    proof = prove(site, gate, check)
+    blind = Obstacle(Cause.WITNESS_UNAVAILABLE, "the canary's launch did not register on the witness")
+    if obstacle := doubt(proof.canaries) or (blind if check.on_device and not proof.witnessed else None):
+        raise UnavailableError(obstacle.cause, obstacle.line)
+    if name == TESTS:
+        where = site.provenance(variant, device)
+        return f"{where.gpu}, driver {where.driver}; launches are {'' if proof.witnessed else 'NOT '}counted"
+    return "caught its canary and passed the twin" + (f" (sanitizer {check.release})" if check.release else "")

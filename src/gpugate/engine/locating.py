@@ -1,0 +1,51 @@
+"""Ties a finding to the project's source: its file from the root, its lines, and the command that repeats it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpugate.model.evidence import Evidence, Finding, SourceLine
+from gpugate.model.plan import Words
+
+NEIGHBOURS, LONGEST_LINE, LARGEST_FILE = 2, 300, 16 << 20
+
+
+def located(evidence: Evidence, locate: Callable[[Finding], Finding]) -> Evidence:
+    processes = (
+        replace(p, readings=tuple(replace(r, findings=tuple(map(locate, r.findings))) for r in p.readings))
+        for p in evidence.processes
+    )
+    return replace(evidence, processes=tuple(processes))
+
+
+def locate(finding: Finding, root: Path, files: Words, jit: Iterable[Path], reproduce: Words) -> Finding:
+    """`jit` are the folders that keep the sources of kernels compiled at run time."""
+    finding = replace(finding, reproduce=reproduce)
+    if not finding.file:
+        return finding
+    name = Path(finding.file).name
+    if name.endswith(".cubin.cu"):
+        return _with_lines(replace(finding, file=name), next((p for f in jit for p in f.rglob(name)), None))
+    inside = _in_project(finding.file, files)
+    if not inside and not Path(finding.file).is_absolute() and ".." not in finding.file:
+        inside = finding.file
+    return _with_lines(replace(finding, file=inside), root / inside) if inside else finding
+
+
+def _in_project(path: str, files: Words) -> str | None:
+    """Older sanitizers print a bare name, and a cached build names the checkout that made it."""
+    if path in files:
+        return path
+    if path.startswith("/") and not path.startswith(("/usr/", "/opt/")) and "-packages/" not in path:
+        return max((file for file in files if path.endswith(f"/{file}")), key=len, default=None)
+    same = [file for file in files if file.endswith(f"/{path}")]
+    return same[0] if len(same) == 1 else None
+
+
+def _with_lines(finding: Finding, path: Path | None) -> Finding:
+    if not (path and finding.line and path.is_file() and path.stat().st_size <= LARGEST_FILE):
+        return finding
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    numbers = range(max(1, finding.line - NEIGHBOURS), min(len(lines), finding.line + NEIGHBOURS) + 1)
+    return replace(finding, source=tuple(SourceLine(n, lines[n - 1][:LONGEST_LINE]) for n in numbers))

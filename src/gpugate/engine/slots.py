@@ -1,0 +1,84 @@
+"""Shares the machine among the work that is ready."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from threading import Condition, Lock
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Once:
+    """Does each piece of work once, in the thread that first asks. The others wait and share its result or error."""
+
+    def __init__(self) -> None:
+        self._work: dict[Hashable, Future[Any]] = {}
+        self._lock = Lock()
+
+    def __call__(self, key: Hashable, work: Callable[[], T]) -> T:
+        ours: Future[T] = Future()
+        with self._lock:
+            future: Future[T] = self._work.setdefault(key, ours)
+        if future is ours:
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+        return future.result()
+
+
+class Slot:
+    def __init__(self, rank: int, alone: bool) -> None:
+        self.rank, self.alone = rank, alone
+        self.number = 0  # the lowest that no running neighbour has
+        self.crowded = False  # something else ran at some time beside it
+
+
+class Slots:
+    """At most `size` at once, the lowest rank first."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._waiting: list[Slot] = []
+        self._running: list[Slot] = []
+        self._changed = Condition()
+
+    @contextmanager
+    def take(self, rank: int, *, alone: bool = False) -> Iterator[Slot]:
+        slot = Slot(rank, alone)
+        self._enter(slot)
+        try:
+            yield slot
+        finally:
+            self._leave(slot)
+
+    def isolate(self, slot: Slot) -> None:
+        """Step back, and return once nothing else runs."""
+        self._leave(slot)
+        slot.alone, slot.crowded = True, False
+        self._enter(slot)
+
+    def _enter(self, slot: Slot) -> None:
+        with self._changed:
+            self._waiting.append(slot)
+            self._changed.wait_for(lambda: self._may_start(slot))
+            self._waiting.remove(slot)
+            taken = {other.number for other in self._running}
+            slot.number = next(number for number in itertools.count() if number not in taken)
+            self._running.append(slot)
+            for other in self._running if len(self._running) > 1 else ():
+                other.crowded = True
+            self._changed.notify_all()
+
+    def _leave(self, slot: Slot) -> None:
+        with self._changed:
+            self._running.remove(slot)
+            self._changed.notify_all()
+
+    def _may_start(self, slot: Slot) -> bool:
+        if slot is not min(self._waiting, key=lambda waiting: waiting.rank):
+            return False
+        room = 1 if slot.alone or any(other.alone for other in self._running) else self.size
+        return len(self._running) < room

@@ -1,0 +1,12 @@
+"""Runners start a suite and record what its tests did. A new one is a file and a line here."""
+
+from collections.abc import Callable
+
+from gpugate.model.job import Job, JobResult
+from gpugate.runners import command, ctest, pytest
+
+RUNNERS: dict[str, Callable[[Job], JobResult]] = {
+    "pytest": pytest.run,
+    "ctest": ctest.run,
+    "command": command.run,
+}

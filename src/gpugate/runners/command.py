@@ -1,0 +1,41 @@
+"""A suite that is one command, and so one test."""
+
+from gpugate.model.evidence import Ending, Outcome, Process, TestResult, combined
+from gpugate.model.job import OUTPUT, Job, JobResult, Timeline, described, tail
+from gpugate.model.step import Step
+from gpugate.runners.googletest import with_cases
+
+_OUTPUT_SEARCHED = 1 << 20
+
+
+def run(job: Job) -> JobResult:
+    name, log = job.suite.name, job.folder / OUTPUT
+    wrapping = job.harness.wrap(job.folder)
+    command = (*wrapping.prefix, *job.suite.args, *job.select)
+    ended = job.run(Step(command=command, log=log, timeout=job.timeout, env=wrapping.env, prepend=wrapping.prepend))
+    seen = job.harness.observe(job.folder, ended.status, Timeline(otherwise=name))
+    activity = combined(seen.activity.values())
+    if ended.ending is not Ending.EXITED:
+        outcome, message = Outcome.UNFINISHED, ""
+    elif seen.status:
+        outcome, message = Outcome.FAILED, described(seen.status)
+    else:
+        outcome, message = Outcome.PASSED, ""
+    test = TestResult(
+        id=name,
+        outcome=outcome,
+        seconds=ended.seconds,
+        message=message,
+        calls=activity.calls,
+        launches=activity.launches,
+    )
+    process = Process(
+        command=command,
+        exit=ended,
+        output=tail(log),
+        tests=(test,),
+        activity=activity,
+        readings=with_cases(seen.readings, tail(log, _OUTPUT_SEARCHED)),
+        instrumented=seen.instrumented,
+    )
+    return JobResult(processes=(process,), collected=(name,))

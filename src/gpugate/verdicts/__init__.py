@@ -1,0 +1,1 @@
+"""Pure functions from evidence to verdicts, and from verdicts to a status."""

@@ -1,0 +1,62 @@
+"""Where a change checks less than its base. What cannot be shown to be wider counts as narrower."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpugate.model.plan import Gate, Plan, Suite
+
+
+def narrowed(base: Plan, change: Plan) -> dict[str, list[str]]:
+    """For each gate of the base, how the change loosened it."""
+    gates = {gate.id: gate for gate in change.gates}
+    found = {
+        old.id: list(_loosened(old, gates[old.id], base, change)) if old.id in gates else ["removed"]
+        for old in base.gates
+    }
+    return {gate: ways for gate, ways in found.items() if ways}
+
+
+def _loosened(old: Gate, new: Gate, base: Plan, change: Plan) -> Iterator[str]:
+    was, now = old.options, new.options
+    ways = {
+        "`device = false`": old.device and not new.device,
+        # A variable can select tests, as PYTEST_ADDOPTS and GTEST_FILTER do.
+        "the variant's `env` changed": old.suite and old.variant.env != new.variant.env,
+        "the variant's `python` changed": old.suite and old.variant.python != new.variant.python,
+        "fewer `sanitizers`": not set(old.variant.sanitizers) <= set(new.variant.sanitizers),
+        "`select` changed": now.select and was.select != now.select,
+        "`flags` changed": was.flags != now.flags,
+        "`leave_out` grew": not now.leave_out.keys() <= was.leave_out.keys(),
+        "`alignment` grew": now.alignment > was.alignment,
+        "no `start_flush`": was.start_flush and not now.start_flush,
+        "the benchmark changed": old.benchmark
+        and new.benchmark
+        and replace(old.benchmark, timeout=0, baseline=new.benchmark.baseline) != replace(new.benchmark, timeout=0),
+        "another baseline": old.benchmark
+        and new.benchmark
+        and old.benchmark.baseline.name != new.benchmark.baseline.name,
+    }
+    yield from (way for way, applies in ways.items() if applies)
+    for name in new.variant.toolchains:
+        if name in base.toolchains and base.toolchains[name].kind != change.toolchains[name].kind:
+            yield f"the toolchain `{name}` is of another kind"
+    if old.suite and new.suite:
+        yield from _loosened_suite(old.suite, new.suite)
+
+
+def _loosened_suite(old: Suite, new: Suite) -> Iterator[str]:
+    more_paths = (
+        new.runner == "pytest"
+        and bool(old.args)
+        and set(old.args) <= set(new.args)
+        and not any(word.startswith(("-", "@")) for word in new.args)
+    )
+    ways = {
+        f"`{new.runner}` changed": old.runner != new.runner or (old.args != new.args and not more_paths),
+        "`env` changed": old.env != new.env,
+        "`require` shrank": not set(old.require) <= set(new.require),
+        "`max_skips` grew": old.max_skips is not None and (new.max_skips is None or new.max_skips > old.max_skips),
+        "`expect_api_errors`": new.expect_api_errors and not old.expect_api_errors,
+    }
+    yield from (way for way, applies in ways.items() if applies)
