@@ -95,13 +95,15 @@ class _Call:
         chosen = selection.with_needs(plan, [gate for gate in gates if gate.id in ours])
         check_baselines(self._here.root, chosen)
         run = self._open(arguments)
-        with common.stopping_on_signals(self._stop) as caught, run.progress:
+        with common.stopping_on_signals(self._stop) as caught, Progress(sys.stderr) as progress:
+            run.show(progress)
             part = run.run(chosen)
-        self._remember(run.judge())
+        whole = run.judge()
+        self._remember(whole)
         if caught:
             raise KeyboardInterrupt
         if any(gate.blocks for gate in part.gates):
-            print(common.table(run.judge(), part), flush=True)
+            print(common.table(whole, part), flush=True)
         _conclude(session, part, ours)
 
     def judge(self, session: nox.Session) -> None:

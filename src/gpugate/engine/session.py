@@ -141,7 +141,7 @@ def _ci_job(options: Options, selected: Sequence[str]) -> tuple[str | None, int]
 
 class Session:
     def __init__(self, site: Site, options: Options, terms: Terms, writer: results.Results, progress: Progress) -> None:
-        self._site, self._options, self._terms, self._writer, self.progress = site, options, terms, writer, progress
+        self._site, self._options, self._terms, self._writer, self._progress = site, options, terms, writer, progress
         self._gates = {gate.id: gate for gate in site.plan.gates}
         self._once = Once()
         declared = [
@@ -155,6 +155,10 @@ class Session:
             id=site.project.run, started=time.time(), plan=site.plan, source=site.source, shard=options.shard
         )
         self.folder = writer.folder
+
+    def show(self, progress: Progress) -> None:
+        """Report what follows here."""
+        self._progress, self._site = progress, replace(self._site, say=progress.say)
 
     def run(self, gates: Sequence[Gate]) -> Status:
         """Run these gates, unless this session already has, and judge them alone."""
@@ -193,7 +197,7 @@ class Session:
 
         def begin() -> None:
             began.append(time.monotonic())
-            self.progress.begin(gate.id)
+            self._progress.begin(gate.id)
 
         def place(finding: Finding) -> Finding:
             again = [
@@ -214,7 +218,7 @@ class Session:
                 if suppress([placed], anywhere, gate.id, self._terms.today)[0]:
                     at = f" at {placed.file}:{placed.line}" if placed.file else ""
                     line = f"{gate.id}: found {placed.kind} in {placed.kernel}{at}"
-                    self.progress.say(terminal.plain(self._secrets.text(line)))
+                    self._progress.say(terminal.plain(self._secrets.text(line)))
 
         attempt = Attempt(
             site=site,
@@ -231,7 +235,7 @@ class Session:
         stored = self._secrets.record(evidence)
         self._writer.write_evidence(stored, self._logs(attempt))
         status = assess_part(Folder("", self._run, {gate.id: stored}), [gate], self._terms).gates[0]
-        self.progress.end(gate.id, terminal.gate_line(status) if began else None)
+        self._progress.end(gate.id, terminal.gate_line(status) if began else None)
         if options.fail_fast and status.verdict is Verdict.FAILED:
             site.stop.set()
         return evidence
