@@ -23,6 +23,9 @@ static Lock routes_lock;
 static uintptr_t *driver_cookie;
 static struct link_map *program_libc;
 
+// The sanitizer's libraries call the driver in every process that it follows, even one that never uses CUDA.
+static struct { uintptr_t *cookie; Word start, size; } sanitizer_code[8];
+
 static int get_proc_address(Call *call);
 static const Hook own_hooks[] = {{"cuGetProcAddress", get_proc_address}, {"cuGetProcAddress_v2", get_proc_address}, {0}};
 
@@ -58,9 +61,15 @@ static int get_proc_address(Call *call) {
     return result;
 }
 
+static bool is_sanitizer(Word address) {
+    for (size_t i = 0; i < COUNT(sanitizer_code); i++)
+        if (address - sanitizer_code[i].start < sanitizer_code[i].size) return true;
+    return false;
+}
+
 Onward dispatch(unsigned number, const Word *registers, const Word *stack) {
     const Route *route = &routes[number];
-    count_call();
+    if (!is_sanitizer(CALLER(registers, stack))) count_call();
     if (!route->hook) return (Onward){.target = route->real};
     Call call = {route->real, route->per_thread};
     for (int i = 0; i < MAX_ARGUMENTS; i++)
@@ -137,6 +146,15 @@ static bool is_named(const struct link_map *object, const char *prefix) {
     return !strncmp(basename(object->l_name), prefix, strlen(prefix));
 }
 
+// A library's code lies between its start and its dynamic section.
+static void note_sanitizer(const struct link_map *object, uintptr_t *cookie) {
+    size_t i = 0;
+    while (i < COUNT(sanitizer_code) - 1 && sanitizer_code[i].size) i++;
+    sanitizer_code[i].cookie = cookie;
+    sanitizer_code[i].start = object->l_addr;
+    sanitizer_code[i].size = (Word)object->l_ld - object->l_addr;
+}
+
 static bool wanted;
 
 EXPORTED unsigned la_version(unsigned version) {
@@ -149,11 +167,14 @@ EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *c
     if (space == LM_ID_BASE && is_named(object, "libc.so")) program_libc = object;
     // Only the first: under WSL2 it is a shim that loads a second, and each call would count twice.
     if (!driver_cookie && is_named(object, "libcuda.so")) driver_cookie = cookie, reroute(object);
+    if (is_named(object, "libsanitizer-") || is_named(object, "libInterceptorInjection")) note_sanitizer(object, cookie);
     record_object(object);
     return 0;
 }
 
 EXPORTED unsigned la_objclose(uintptr_t *cookie) {
     if (cookie == driver_cookie) driver_cookie = NULL;
+    for (size_t i = 0; i < COUNT(sanitizer_code); i++)
+        if (sanitizer_code[i].cookie == cookie) sanitizer_code[i].size = 0;
     return 0;
 }

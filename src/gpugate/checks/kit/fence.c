@@ -41,6 +41,7 @@ static size_t quarantined_blocks, quarantined_bytes;
 static Word launch_count;
 static struct { Kernel *kernel; Word mark, began_at; } streak;
 
+static Moment this_moment(void) { return (Moment){launch_count, current_mark()}; }
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
@@ -95,8 +96,11 @@ Block *freed_block_at(Word address) { return block_at(quarantine, address); }
 static void report_fault(Context *context, int result, const Kernel *kernel, const Block *freed) {
     const char *kind = "hardware-exception", *words = "device fault";
     char message[256];
-    if (!is_fault(result) || context->faulted) return;
+    if (!is_fault(result)) return;
+    bool known = context->faulted;  // one fault may end every context of the process
+    for (Context *other = contexts; other; other = other->next) known |= other->faulted;
     context->faulted = true;
+    if (known) return;
     CU(cuGetErrorString, result, &words);
     snprintf(message, sizeof message, "The device stopped with error %d: %s", result, words);
     if (result == MISALIGNED_ADDRESS) kind = "misaligned";
@@ -164,14 +168,17 @@ static bool is_intact(const unsigned char *copy, size_t size) {
     return !size || (*copy == PATTERN && !memcmp(copy, copy + 1, size - 1));
 }
 
-// A kernel is blamed only if no other has run since the slack was last seen intact.
-static void report_write(const Block *block, size_t distance, const char *side, bool near) {
+// A kernel, or a test, is blamed only if no other has had the chance since that slack was last seen intact.
+static void report_write(const Block *block, size_t distance, const char *side) {
     char message[160];
-    bool launched = block->clean_at < launch_count;
-    snprintf(message, sizeof message, "Write %zu byte%s %s a buffer of %zu bytes", distance, distance == 1 ? "" : "s", side,
-             block->size);
-    record(launched ? streak.mark : current_mark(), "invalid-write",
-           launched && near && block->clean_at >= streak.began_at ? streak.kernel : NULL, message);
+    bool near = distance <= NEAR_BYTES;
+    Moment intact = near ? block->near : block->whole;
+    bool launched = intact.launches < launch_count;
+    Word mark = launched ? streak.mark : current_mark();
+    snprintf(message, sizeof message, "Write %zu byte%s %s a buffer of %zu bytes", distance, distance == 1 ? "" : "s",
+             side, block->size);
+    record(mark == intact.mark ? mark : 0, "invalid-write",
+           launched && intact.launches >= streak.began_at ? streak.kernel : NULL, message);
 }
 
 static void compare(Block *block, Slack slack, const unsigned char *copy) {
@@ -179,14 +186,14 @@ static void compare(Block *block, Slack slack, const unsigned char *copy) {
     size_t under = 0, over = 0;
     if (!is_intact(copy, slack.before)) {
         do under++; while (*(edge - under) == PATTERN);
-        report_write(block, under, "before", under <= NEAR_BYTES);
+        report_write(block, under, "before");
     }
     if (!is_intact(edge, slack.after)) {
         while (edge[over++] == PATTERN) {}
-        report_write(block, over, "after", over <= NEAR_BYTES);
+        report_write(block, over, "after");
     }
     if (under || over) paint(block);
-    block->clean_at = launch_count;
+    block->near = this_moment();
 }
 
 static void check_whole(Block *block) {
@@ -263,7 +270,8 @@ static bool is_fence_to_blame(size_t size) {
 
 int allocate_block(Context *context, size_t size, size_t alignment, Word *start) {
     if (size > SIZE_MAX / 2) return OUT_OF_MEMORY;
-    Block block = {live_blocks, context, .mapped = round_up(size, context->page), size, context->page, launch_count};
+    Block block = {live_blocks, context, .mapped = round_up(size, context->page), size, context->page,
+                   this_moment(), this_moment()};
     int result = CU(cuMemAddressReserve, &block.base, block.mapped + 2 * block.page, block.page, 0, 0);
     if (!result) {
         block.base += block.page;

@@ -13,14 +13,16 @@ typedef struct Context {
     Kernel *unfinished;      // launched and not seen to end
 } Context;
 
+typedef struct { Word launches, mark; } Moment;
+
 // [base, base + mapped) is mapped, with an unmapped page on each side. What the buffer leaves of it is slack.
 typedef struct Block {
     struct Block *next;
     Context *context;
     Word base, start;
     size_t mapped, size, page;
-    Word clean_at;  // the count of launches when the slack was last seen intact
-    bool doomed;    // the program has freed it, but work in flight may still use it
+    Moment near, whole;  // when the slack beside the buffer, and all of it, were last seen intact
+    bool doomed;         // the program has freed it, but work in flight may still use it
 } Block;
 
 extern Lock fence_lock;

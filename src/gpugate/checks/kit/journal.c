@@ -138,6 +138,7 @@ void count_call(void) {
 }
 
 void count_launch(Kernel *kernel, bool shared) {
+    join();
     HOLD(lock);
     Word now = *mark;
     if (kernel->journal != journal_number) {

@@ -8,7 +8,7 @@ bool is_capturing(Word stream) {
     return !CU(cuStreamIsCapturing, stream, &status) && status;
 }
 
-// A blocking launch returns its own kernel's fault. Later launches only repeat it, and run nothing.
+// A blocking launch returns its own kernel's fault, so the first to return one counts. Later ones ran nothing.
 static bool is_first_fault(int result) {
     static bool faulted;
     bool fault = is_fault(result);

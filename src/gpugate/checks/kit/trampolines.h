@@ -7,8 +7,10 @@
 
 #if defined(__x86_64__)
 #define REGISTER_ARGUMENTS 6
+#define CALLER(registers, stack) (stack)[-1]
 #elif defined(__aarch64__)
 #define REGISTER_ARGUMENTS 8
+#define CALLER(registers, stack) (registers)[-1]
 #else
 #error "The witness supports x86-64 and aarch64."
 #endif

@@ -72,7 +72,40 @@ def _unpool_rmm(rmm: Any) -> None:
     rmm.mr.set_per_device_resource = lambda device, mr: set_per_device(device, unpooled(mr))
 
 
-_CHANGES = {"cupy": _unpool_cupy, "rmm": _unpool_rmm}
+def _let_torch_capture(torch: Any) -> None:
+    """PyTorch cannot capture a graph with its cache off, and its variable turns the cache off for good."""
+    variable = "PYTORCH_NO_CUDA_MEMORY_CACHING"
+    set_caching = getattr(torch._C, "_cuda_cudaCachingAllocator_enable", None)
+    if set_caching is None or variable not in os.environ:
+        return
+    graph = torch.cuda.CUDAGraph
+    begin, end = graph.capture_begin, graph.capture_end
+
+    def switch_off_by_call() -> None:
+        value = os.environ.pop(variable, "1")
+        torch.empty(0, device="cuda")  # the allocator reads the variable once, now
+        os.environ[variable] = value
+        set_caching(False)
+
+    def capture_begin(*arguments: Any, **keywords: Any) -> None:
+        set_caching(True)
+        try:
+            begin(*arguments, **keywords)
+        except BaseException:
+            set_caching(False)
+            raise
+
+    def capture_end(*arguments: Any, **keywords: Any) -> None:
+        try:
+            end(*arguments, **keywords)
+        finally:
+            set_caching(False)
+
+    torch.cuda._lazy_call(switch_off_by_call)
+    graph.capture_begin, graph.capture_end = capture_begin, capture_end
+
+
+_CHANGES = {"cupy": _unpool_cupy, "rmm": _unpool_rmm, "torch": _let_torch_capture}
 if os.environ.get("GPUGATE_LINE_INFO"):
     _CHANGES["cupy.cuda.compiler"] = _add_line_information
 
@@ -87,7 +120,10 @@ class _ChangingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _CHANGES[module.__spec__.name](module)
+        try:
+            _CHANGES[module.__spec__.name](module)
+        except AttributeError as error:  # another release, or the project's own module of that name
+            print(f"gpugate: {module.__name__} is left as it is: {error}", file=sys.stderr)
 
 
 class _ChangingFinder:
