@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gpugate.model.words import Cause
 from gpugate.reports import terminal
 from gpugate.reports.progress import Progress
-from tests.reports.samples import HOSTILE, OVERRUN, eventful, failed, judged, laptop, passed, unrun, with_text
+from tests.reports.samples import BOX, HOSTILE, OVERRUN, eventful, failed, judged, laptop, passed, unrun, with_text
 
 
 def lines(status, selected=None):
@@ -42,15 +42,21 @@ def test_failures_come_with_their_details():
 @pytest.mark.parametrize(
     ("selected", "last"),
     [
-        (["a/build"], "is met by this selection: 1 gate passed, 0 failed, 0 did NOT run; 2 left unselected."),
-        (["a/b/tests"], "is NOT met by this selection: 0 gates passed, 0 failed, 1 did NOT run; 2 left unselected."),
-        ([], "is NOT met by this selection: 0 gates passed, 0 failed, 0 did NOT run; 3 left unselected."),
+        (["a/build"], "is met by this part: 1 gate passed, 0 failed, 0 did NOT run; 2 left unselected."),
+        (["a/b/tests"], "is NOT met by this part: 0 gates passed, 0 failed, 1 did NOT run; 2 left unselected."),
+        ([], "is NOT met by this part: 0 gates passed, 0 failed, 0 did NOT run; 3 left unselected."),
     ],
 )
 def test_a_partial_run_shows_its_own_gates_and_counts_the_rest(selected, last):
     shown = lines(judged(passed("a/build"), unrun("a/b/tests"), failed("other/build")), selected)
     assert shown[-1] == f"The default policy {last}"
     assert not any("other" in line for line in shown)
+
+
+def test_a_plain_run_and_its_checks_share_a_line_but_another_gpu_has_its_own():
+    places = [replace(BOX, sanitizer=None), BOX, replace(BOX, gpu="A100", sanitizer=None)]
+    shown = lines(judged(*(passed(f"a/b/{n}", provenance=(where,)) for n, where in enumerate(places))))
+    assert [line.split(" with ")[0] for line in shown if " with toolchain" in line] == ["2 gates", "1 gate"]
 
 
 def test_colour_adds_nothing_but_colour():

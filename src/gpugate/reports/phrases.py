@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from itertools import islice
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from gpugate.model.evidence import Finding, Outcome, Provenance, TestResult
 from gpugate.model.status import Counts, GateStatus, Rung, Status
 from gpugate.model.words import Verdict
@@ -124,16 +126,19 @@ def source(status: Status) -> str:
     return f"{tree}; policy from {status.policy_from}." if status.policy_from else f"{tree}."
 
 
-def setups(gates: Iterable[GateStatus]) -> dict[Provenance, list[GateStatus]]:
-    return group(gates, lambda gate: [where for where in gate.provenance if where != Provenance()])
+def setups(gates: Sequence[GateStatus]) -> dict[Provenance, list[GateStatus]]:
+    """Where gates were attempted. A plain run names no sanitizer, and joins the checks that ran on the same GPU."""
+    known = [where for gate in gates for where in gate.provenance if where.gpu and where.sanitizer]
+    fuller = {replace(where, sanitizer=None): where for where in known}
+    return group(gates, lambda gate: [fuller.get(where, where) for where in gate.provenance if where != Provenance()])
 
 
 def setup(where: Provenance) -> str:
+    tools = {"GPU": where.gpu, "driver": where.driver, "sanitizer": where.sanitizer}
     return (
         f"toolchain {where.toolchain or 'none'}{f' ({where.identity})' if where.identity else ''}"
         f"{f' on {where.machine}' if where.machine else ''}; "
-        f"GPU {where.gpu or 'none'}, driver {where.driver or 'none'}, sanitizer {where.sanitizer or 'none'}"
-    )
+    ) + (", ".join(f"{name} {value}" for name, value in tools.items() if value) or "no GPU, driver or sanitizer")
 
 
 def counts(tests: Counts) -> str:

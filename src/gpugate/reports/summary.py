@@ -42,10 +42,10 @@ def _parts(status: Status, most: int) -> Iterator[str]:
         yield bullets(some(groups[max(most, 8) :], 0))
     if passed := [gate for gate in gates if gate.verdict is Verdict.PASSED]:
         yield "### Passed"
-        where = phrases.group(passed, lambda gate: ["; and ".join(map(phrases.setup, gate.provenance))])
-        yield bullets(
-            some(where.items(), most, lambda item: _ids(item[1], most) + (item[0] and f"\n  - With {prose(item[0])}"))
-        )
+        where = phrases.setups(passed)
+        lines = some(where, most, lambda key: f"{_ids(where[key], most)}\n  - With {prose(phrases.setup(key))}")
+        placed = {gate.id for members in where.values() for gate in members}
+        yield bullets(filter(None, [*lines, _ids([gate for gate in passed if gate.id not in placed], most)]))
     yield from some([gate for gate in gates if gate.comparison], most, lambda gate: comparison.section(gate, most))
 
     if notes := [*phrases.notes(gates), *phrases.never_launched(status, min(most, 10))]:

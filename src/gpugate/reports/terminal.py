@@ -132,7 +132,7 @@ def _ending(status: Status, gates: Sequence[GateStatus]) -> Iterator[Line]:
         yield from _wrapped(f"{phrases.count(len(members), 'gate')} with {phrases.setup(where)}", _DIM)
     if left := len(status.gates) - len(gates):
         ok = bool(gates) and not any(gate.blocks for gate in gates)
-        line = f"{phrases.ruling(status, ok)} by this selection: {phrases.tally(gates)}; {left:,} left unselected."
+        line = f"{phrases.ruling(status, ok)} by this part: {phrases.tally(gates)}; {left:,} left unselected."
     else:
         ok, line = status.ok, phrases.headline(status)
     tint = _RED if not ok else f"{_BOLD};{_YELLOW if any(map(phrases.unproven, gates)) else _GREEN}"
