@@ -18,6 +18,7 @@ BLIND_SPOTS = (
     "Shared, local, constant, managed, pinned and `__device__` memory, the device heap, and CUDA arrays.",
     "Memory that a graph allocates, that the program maps itself, or that comes from a shareable pool.",
     "Use of a buffer after 4,096 later frees, and races between streams.",
+    "A fault in a kernel that has run for over 2 seconds, if the program ends without waiting for it.",
     "Uninitialized reads, races, barrier errors and leaks.",
     "The source line, and whether an access to an unmapped page was a read or a write.",
 )
@@ -33,11 +34,13 @@ def read_fence(folder: Path, test_of: Callable[[int], str | None]) -> Reading:
     findings: dict[tuple[str, str], Finding] = {}
     refusal = None
     gap = Obstacle(Cause.TRUNCATED, cut_off) if cut_off else None
-    completed = 0
+    completed, guarded = 0, False
     for line in lines:
         match line.split("\t", 3):
             case [_, "begin", _, _]:
                 completed += 1
+            case [_, "guard", _, _]:
+                guarded = True
             case [_, "refusal", _, message]:
                 refusal = refusal or Obstacle(Cause.DEVICE_NOT_SUPPORTED, message)
             case [_, "misuse", _, message]:
@@ -50,6 +53,8 @@ def read_fence(folder: Path, test_of: Callable[[int], str | None]) -> Reading:
                 findings[key] = _fold(findings[key], finding.test) if key in findings else finding
             case _:
                 gap = gap or Obstacle(Cause.TRUNCATED, line)
+    if completed and not guarded:
+        gap = gap or Obstacle(Cause.TOOL_LIMIT, "The program allocated no memory of a kind that the fence can guard.")
     return Reading(findings=tuple(findings.values()), refusal=refusal, gap=gap, completed=completed)
 
 

@@ -20,7 +20,9 @@ static int sticky, busy;
 
 static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
 #define LOCKED __attribute__((cleanup(unlock))) int locked_ = pthread_mutex_lock(&lock)
-#define WORKING LOCKED; if (sticky) return sticky
+#define WORKING \
+    LOCKED;     \
+    if (sticky) return sticky
 
 static int is_mode(const char *mode) { return getenv("FAKEGPU_DRIVER") && !strcmp(getenv("FAKEGPU_DRIVER"), mode); }
 static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
@@ -66,8 +68,10 @@ static int report(const char *name, const char *kernel, const char *events) {
 // A mistake of the caller's, which memcheck would report.
 static int misuse(int result, const char *entry) {
     char line[256];
-    snprintf(line, sizeof line, "========= Program hit CUDA_ERROR_INVALID_HANDLE (error %d) due to \"invalid resource "
-             "handle\" on CUDA API call to %s.\n========= \n", result, entry);
+    snprintf(line, sizeof line,
+             "========= Program hit CUDA_ERROR_INVALID_HANDLE (error %d) due to \"invalid resource "
+             "handle\" on CUDA API call to %s.\n========= \n",
+             result, entry);
     if (session_has("api_error")) write_log(line), note("e");
     return result;
 }
@@ -78,7 +82,8 @@ static int is_excluded(const char *kernel) {
     FILE *file = session_file("excluded", "r");
     while (file && !excluded && fgets(line, sizeof line, file)) {
         regex_t pattern;
-        if (!regcomp(&pattern, strtok(line, "\n"), REG_EXTENDED)) excluded = !regexec(&pattern, kernel, 0, NULL, 0), regfree(&pattern);
+        if (!regcomp(&pattern, strtok(line, "\n"), REG_EXTENDED))
+            excluded = !regexec(&pattern, kernel, 0, NULL, 0), regfree(&pattern);
     }
     if (file) fclose(file);
     return excluded;
@@ -94,12 +99,17 @@ static void sanitize(const char *kernel) {
 
 // Devices and contexts
 
-typedef struct { int device, references; Word id; } Context;
+typedef struct {
+    int device, references;
+    Word id;
+} Context;
 static Context primaries[MAX_DEVICES];
 static __thread Context *stack[16];
 static __thread int depth;
 
-int cuDriverGetVersion(int *version) { return is_mode("stub") ? 34 : (*version = setting("FAKEGPU_DRIVER_VERSION", 13000), 0); }
+int cuDriverGetVersion(int *version) {
+    return is_mode("stub") ? 34 : (*version = setting("FAKEGPU_DRIVER_VERSION", 13000), 0);
+}
 
 int cuInit(unsigned flags) {
     static pid_t started;
@@ -111,9 +121,12 @@ int cuInit(unsigned flags) {
 }
 
 int cuGetErrorString(int result, const char **words) {
-    *words = result == 100 ? "no CUDA-capable device is detected" : result == 34 ? "CUDA driver is a stub library"
-           : result == 700 ? "an illegal memory access was encountered" : result == 716 ? "misaligned address"
-           : result == 719 ? "unspecified launch failure" : "unknown error";
+    *words = result == 100   ? "no CUDA-capable device is detected"
+             : result == 34  ? "CUDA driver is a stub library"
+             : result == 700 ? "an illegal memory access was encountered"
+             : result == 716 ? "misaligned address"
+             : result == 719 ? "unspecified launch failure"
+                             : "unknown error";
     return 0;
 }
 
@@ -134,9 +147,17 @@ int cuDevicePrimaryCtxRetain(Context **context, int device) {
     return 0;
 }
 
-int cuDevicePrimaryCtxRelease_v2(int device) { LOCKED; return primaries[device].references--, 0; }
-int cuDevicePrimaryCtxReset_v2(int device) { LOCKED; return primaries[device].id++, sticky = 0; }
-int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *active = primaries[device].references > 0, 0; }
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    LOCKED;
+    return primaries[device].references--, 0;
+}
+int cuDevicePrimaryCtxReset_v2(int device) {
+    LOCKED;
+    return primaries[device].id++, sticky = 0;
+}
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+    return *active = primaries[device].references > 0, 0;
+}
 int cuCtxSetCurrent(Context *context) { return stack[depth] = context, 0; }
 int cuCtxGetCurrent(Context **context) { return *context = stack[depth], 0; }
 int cuCtxPushCurrent_v2(Context *context) { return stack[++depth] = context, 0; }
@@ -147,7 +168,10 @@ int cuCtxEnablePeerAccess(Context *peer, unsigned flags) { return 0; }
 
 // Memory
 
-typedef struct Range { struct Range *next; Word start, size, devices; } Range;
+typedef struct Range {
+    struct Range *next;
+    Word start, size, devices;
+} Range;
 static Range *reserved, *mapped, *native;
 static Word memory_used;
 
@@ -170,7 +194,9 @@ static Word remove_range(Range **list, Word start) {
 }
 
 static Word memory_free(void) { return setting("FAKEGPU_MEMORY", 1 << 30) - memory_used; }
-int cuMemGetInfo_v2(size_t *available, size_t *total) { return *available = memory_free(), *total = *available + memory_used, 0; }
+int cuMemGetInfo_v2(size_t *available, size_t *total) {
+    return *available = memory_free(), *total = *available + memory_used, 0;
+}
 
 int cuMemAlloc_v2(Word *address, size_t size) {
     WORKING;
@@ -197,8 +223,13 @@ int cuDeviceGetDefaultMemPool(Word *pool, int device) { return *pool = 1 + devic
 int cuMemPoolCreate(Word *pool, const void *properties) { return *pool = (Word)malloc(1), 0; }
 int cuMemAllocHost_v2(void **address, size_t size) { return *address = malloc(size), 0; }
 int cuMemFreeHost(void *address) { return free(address), 0; }
-int cuIpcGetMemHandle(void *handle, Word address) { LOCKED; return !range_at(native, address); }
-int cuMemGetAllocationGranularity(size_t *granularity, const void *properties, int option) { return *granularity = PAGE, 0; }
+int cuIpcGetMemHandle(void *handle, Word address) {
+    LOCKED;
+    return !range_at(native, address);
+}
+int cuMemGetAllocationGranularity(size_t *granularity, const void *properties, int option) {
+    return *granularity = PAGE, 0;
+}
 
 int cuMemGetAddressRange_v2(Word *start, size_t *size, Word address) {
     LOCKED;
@@ -215,13 +246,20 @@ int cuMemAddressReserve(Word *address, size_t size, size_t alignment, Word wante
     return add_range(&reserved, *address = (Word)start + skipped, size), 0;
 }
 
-int cuMemAddressFree(Word address, size_t size) { LOCKED; return remove_range(&reserved, address) != size || munmap((void *)address, size); }
-int cuMemCreate(Word *memory, size_t size, const void *properties, Word flags) { WORKING; return *memory = size, size > memory_free() ? 2 : 0; }
+int cuMemAddressFree(Word address, size_t size) {
+    LOCKED;
+    return remove_range(&reserved, address) != size || munmap((void *)address, size);
+}
+int cuMemCreate(Word *memory, size_t size, const void *properties, Word flags) {
+    WORKING;
+    return *memory = size, size > memory_free() ? 2 : 0;
+}
 int cuMemRelease(Word memory) { return 0; }
 
 int cuMemMap(Word address, size_t size, size_t offset, Word memory, Word flags) {
     WORKING;
-    return add_range(&mapped, address, size), memory_used += size, mprotect((void *)address, size, PROT_READ | PROT_WRITE);
+    return add_range(&mapped, address, size), memory_used += size,
+           mprotect((void *)address, size, PROT_READ | PROT_WRITE);
 }
 
 int cuMemSetAccess(Word address, size_t size, const int *access, size_t count) {
@@ -232,16 +270,28 @@ int cuMemSetAccess(Word address, size_t size, const int *access, size_t count) {
 int cuMemUnmap(Word address, size_t size) {
     LOCKED;
     memory_used -= remove_range(&mapped, address);
-    return mmap((void *)address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED;
+    return mmap((void *)address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) ==
+           MAP_FAILED;
 }
 
-int cuMemsetD8_v2(void *address, unsigned char byte, size_t size) { WORKING; return memset(address, byte, size), 0; }
-int cuMemsetD8Async(void *address, unsigned char byte, size_t size, Word stream) { return cuMemsetD8_v2(address, byte, size); }
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, Word stream) { WORKING; return memcpy(to, from, size), 0; }
+int cuMemsetD8_v2(void *address, unsigned char byte, size_t size) {
+    WORKING;
+    return memset(address, byte, size), 0;
+}
+int cuMemsetD8Async(void *address, unsigned char byte, size_t size, Word stream) {
+    return cuMemsetD8_v2(address, byte, size);
+}
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, Word stream) {
+    WORKING;
+    return memcpy(to, from, size), 0;
+}
 
 // Kernels
 
-typedef struct { int is_kernel; char name[]; } Function;
+typedef struct {
+    int is_kernel;
+    char name[];
+} Function;
 
 static int get_handle(Function **handle, const char *name, int is_kernel) {
     WORKING;
@@ -249,20 +299,44 @@ static int get_handle(Function **handle, const char *name, int is_kernel) {
     return (*handle)->is_kernel = is_kernel, strcpy((*handle)->name, name), 0;
 }
 
-static int shared_bytes(const Function *f) { return strstr(f->name, "shared") || strstr(f->name, "race") || strstr(f->name, "exchange") ? 256 : 0; }
-#define ONLY(condition) if (!(condition)) return misuse(400, __func__)
+static int shared_bytes(const Function *f) {
+    return strstr(f->name, "shared") || strstr(f->name, "race") || strstr(f->name, "exchange") ? 256 : 0;
+}
+#define ONLY(condition) \
+    if (!(condition)) return misuse(400, __func__)
 
-int cuModuleLoadData(Word *module, const void *image) { WORKING; return *module = 1, 0; }
+int cuModuleLoadData(Word *module, const void *image) {
+    WORKING;
+    return *module = 1, 0;
+}
 int cuModuleUnload(Word module) { return sticky; }
 int cuModuleGetFunction(Function **f, Word module, const char *name) { return get_handle(f, name, 0); }
 int cuLibraryGetKernel(Function **k, Word library, const char *name) { return get_handle(k, name, 1); }
-int cuKernelGetFunction(Function **f, Function *k) { ONLY(k->is_kernel); return get_handle(f, k->name, 0); }
+int cuKernelGetFunction(Function **f, Function *k) {
+    ONLY(k->is_kernel);
+    return get_handle(f, k->name, 0);
+}
 int fakegpuPrivateFunction(Function **f, const char *name) { return get_handle(f, name, 0); }
-int cuFuncGetName(const char **name, Function *f) { ONLY(!f->is_kernel); return *name = f->name, 0; }
-int cuKernelGetName(const char **name, Function *k) { ONLY(k->is_kernel); return *name = k->name, 0; }
-int cuFuncGetAttribute(int *value, int which, Function *f) { ONLY(!f->is_kernel); return *value = shared_bytes(f), 0; }
-int cuKernelGetAttribute(int *value, int which, Function *k, int device) { ONLY(k->is_kernel); return *value = shared_bytes(k), 0; }
-int cuFuncGetParamInfo(Function *f, size_t index, size_t *offset, size_t *size) { WORKING; return *size = 8, index > 1; }
+int cuFuncGetName(const char **name, Function *f) {
+    ONLY(!f->is_kernel);
+    return *name = f->name, 0;
+}
+int cuKernelGetName(const char **name, Function *k) {
+    ONLY(k->is_kernel);
+    return *name = k->name, 0;
+}
+int cuFuncGetAttribute(int *value, int which, Function *f) {
+    ONLY(!f->is_kernel);
+    return *value = shared_bytes(f), 0;
+}
+int cuKernelGetAttribute(int *value, int which, Function *k, int device) {
+    ONLY(k->is_kernel);
+    return *value = shared_bytes(k), 0;
+}
+int cuFuncGetParamInfo(Function *f, size_t index, size_t *offset, size_t *size) {
+    WORKING;
+    return *size = 8, index > 1;
+}
 
 static void run(const Function *f, Word **arguments) {
     if (getenv("FAKEGPU_SESSION")) sanitize(f->name);
@@ -271,32 +345,64 @@ static void run(const Function *f, Word **arguments) {
     if (!arguments) return;
     Word address = *arguments[0] + *arguments[1];
     Range *page = range_at(mapped, address);
-    if (address % 4) sticky = 716;
-    else if (range_at(native, address) || (page && page->devices >> stack[depth]->device & 1)) memset((void *)address, 1, 4);
-    else if (range_at(reserved, address)) sticky = 700;
+    if (address % 4)
+        sticky = 716;
+    else if (range_at(native, address) || (page && page->devices >> stack[depth]->device & 1))
+        memset((void *)address, 1, 4);
+    else if (range_at(reserved, address))
+        sticky = 700;
 }
 
 // Streams and graphs. A graph's nodes are kernels, or graphs.
 
 typedef struct Graph Graph;
-typedef struct { Function *function; unsigned grid[3], block[3], shared; void *arguments, *extra, *kernel, *context; } KernelNode;
-typedef struct { KernelNode kernel; Graph *child; } Node;
-struct Graph { size_t count; Node nodes[MAX_NODES]; };
-typedef struct { Graph *capture; } Stream;
+typedef struct {
+    Function *function;
+    unsigned grid[3], block[3], shared;
+    void *arguments, *extra, *kernel, *context;
+} KernelNode;
+typedef struct {
+    KernelNode kernel;
+    Graph *child;
+} Node;
+struct Graph {
+    size_t count;
+    Node nodes[MAX_NODES];
+};
+typedef struct {
+    Graph *capture;
+} Stream;
 
 static Stream legacy_stream;
 static __thread Stream own_stream;
 static int open_captures;
-static Stream *stream_at(Word handle) { return handle == STREAM_PER_THREAD ? &own_stream : handle > 2 ? (Stream *)handle : &legacy_stream; }
+static Stream *stream_at(Word handle) {
+    return handle == STREAM_PER_THREAD ? &own_stream : handle > 2 ? (Stream *)handle : &legacy_stream;
+}
 
-int cuStreamCreate(Stream **stream, unsigned flags) { WORKING; return *stream = calloc(1, sizeof **stream), 0; }
+int cuStreamCreate(Stream **stream, unsigned flags) {
+    WORKING;
+    return *stream = calloc(1, sizeof **stream), 0;
+}
 int cuStreamDestroy_v2(Stream *stream) { return free(stream), 0; }
-int cuStreamQuery(Word stream) { WORKING; return stream_at(stream)->capture ? 900 : busy && stream <= 2 ? 600 : 0; }
-int cuStreamSynchronize(Word stream) { WORKING; return stream_at(stream)->capture ? 900 : 0; }
-int cuCtxSynchronize(void) { WORKING; return open_captures ? 900 : (busy = 0); }
+int cuStreamQuery(Word stream) {
+    WORKING;
+    return stream_at(stream)->capture ? 900 : busy && stream <= 2 ? 600 : 0;
+}
+int cuStreamSynchronize(Word stream) {
+    WORKING;
+    return stream_at(stream)->capture ? 900 : 0;
+}
+int cuCtxSynchronize(void) {
+    WORKING;
+    return open_captures ? 900 : (busy = 0);
+}
 int cuStreamIsCapturing(Word stream, int *status) { return *status = stream_at(stream)->capture != NULL, 0; }
 int cuGraphCreate(Graph **graph, unsigned flags) { return *graph = calloc(1, sizeof **graph), 0; }
-int cuStreamBeginCapture_v2(Word stream, int mode) { LOCKED; return open_captures++, cuGraphCreate(&stream_at(stream)->capture, 0); }
+int cuStreamBeginCapture_v2(Word stream, int mode) {
+    LOCKED;
+    return open_captures++, cuGraphCreate(&stream_at(stream)->capture, 0);
+}
 
 int cuStreamEndCapture(Word stream, Graph **graph) {
     LOCKED;
@@ -313,11 +419,21 @@ int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
 }
 
 int cuGraphNodeGetType(Node *node, int *type) { return *type = node->child ? 4 : 0, 0; }
-int cuGraphChildGraphNodeGetGraph(Node *node, Graph **graph) { ONLY(node->child); return *graph = node->child, 0; }
-int cuGraphKernelNodeGetParams_v2(Node *node, KernelNode *kernel) { ONLY(!node->child); return *kernel = node->kernel, 0; }
-int cuGraphInstantiateWithFlags(Graph ***exec, Graph *graph, Word flags) { return *exec = malloc(sizeof graph), **exec = graph, 0; }
+int cuGraphChildGraphNodeGetGraph(Node *node, Graph **graph) {
+    ONLY(node->child);
+    return *graph = node->child, 0;
+}
+int cuGraphKernelNodeGetParams_v2(Node *node, KernelNode *kernel) {
+    ONLY(!node->child);
+    return *kernel = node->kernel, 0;
+}
+int cuGraphInstantiateWithFlags(Graph ***exec, Graph *graph, Word flags) {
+    return *exec = malloc(sizeof graph), **exec = graph, 0;
+}
 int cuGraphExecUpdate_v2(Graph **exec, Graph *graph, void *outcome) { return *exec = graph, 0; }
-int cuGraphExecKernelNodeSetParams_v2(Graph **exec, Node *node, KernelNode *kernel) { return node->kernel = *kernel, 0; }
+int cuGraphExecKernelNodeSetParams_v2(Graph **exec, Node *node, KernelNode *kernel) {
+    return node->kernel = *kernel, 0;
+}
 int cuGraphNodeSetEnabled(Graph **exec, Node *node, unsigned enabled) { return 0; }
 int cuGraphExecDestroy(Graph **exec) { return free(exec), 0; }
 
@@ -326,7 +442,10 @@ static void run_graph(Graph *graph) {
         node->child ? run_graph(node->child) : run(node->kernel.function, NULL);
 }
 
-int cuGraphLaunch(Graph **exec, Word stream) { WORKING; return run_graph(*exec), 0; }
+int cuGraphLaunch(Graph **exec, Word stream) {
+    WORKING;
+    return run_graph(*exec), 0;
+}
 
 static int launch(Function *f, unsigned shared, Word stream, Word **arguments) {
     WORKING;
@@ -337,14 +456,25 @@ static int launch(Function *f, unsigned shared, Word stream, Word **arguments) {
     return kernel->shared = shared, get_handle(&kernel->function, f->name, 0);
 }
 
-typedef struct { unsigned grid[3], block[3], shared; Word stream; } Config;
-typedef struct { Function *function; Config config; Word **arguments; } DeviceLaunch;
-#define LAUNCH Function *f, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k, unsigned shared, Word stream, Word **arguments
+typedef struct {
+    unsigned grid[3], block[3], shared;
+    Word stream;
+} Config;
+typedef struct {
+    Function *function;
+    Config config;
+    Word **arguments;
+} DeviceLaunch;
+#define LAUNCH                                                                                                         \
+    Function *f, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k, unsigned shared, Word stream, \
+        Word **arguments
 
 int cuLaunchKernel(LAUNCH, void **extra) { return launch(f, shared, stream, arguments); }
 int cuLaunchKernel_ptsz(LAUNCH, void **extra) { return launch(f, shared, stream ?: STREAM_PER_THREAD, arguments); }
 int cuLaunchCooperativeKernel(LAUNCH) { return launch(f, shared, stream, arguments); }
-int cuLaunchKernelEx(Config *config, Function *f, Word **arguments, void **extra) { return launch(f, config->shared, config->stream, arguments); }
+int cuLaunchKernelEx(Config *config, Function *f, Word **arguments, void **extra) {
+    return launch(f, config->shared, config->stream, arguments);
+}
 int cuLaunch(Function *f) { return launch(f, 0, 0, NULL); }
 int cuLaunchGrid(Function *f, int width, int height) { return launch(f, 0, 0, NULL); }
 int cuLaunchGridAsync(Function *f, int width, int height, Word stream) { return launch(f, 0, stream, NULL); }
@@ -355,11 +485,15 @@ int cuLaunchCooperativeKernelMultiDevice(DeviceLaunch *launches, unsigned count,
 }
 
 // For the witness's trampolines: it fails unless its integer and float arguments all arrive.
-int cuTexRefSetMipmapLevelClamp(Word texture, float least, float most) { return !(texture == 7 && least == 1.5f && most == 2.5f); }
+int cuTexRefSetMipmapLevelClamp(Word texture, float least, float most) {
+    return !(texture == 7 && least == 1.5f && most == 2.5f);
+}
 
 // As in the real driver, some entry points that this hands out are not the exported ones.
 static int private_launch(LAUNCH, void **extra) { return launch(f, shared, stream, arguments); }
-static int private_launch_per_thread(LAUNCH, void **extra) { return launch(f, shared, stream ?: STREAM_PER_THREAD, arguments); }
+static int private_launch_per_thread(LAUNCH, void **extra) {
+    return launch(f, shared, stream ?: STREAM_PER_THREAD, arguments);
+}
 static int private_allocate(Word *address, size_t size) { return cuMemAlloc_v2(address, size); }
 
 int cuGetProcAddress_v2(const char *name, void **address, int version, Word flags, int *status) {

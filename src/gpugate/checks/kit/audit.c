@@ -24,10 +24,14 @@ static uintptr_t *driver_cookie;
 static struct link_map *program_libc;
 
 // The sanitizer's libraries call the driver in every process that it follows, even one that never uses CUDA.
-static struct { uintptr_t *cookie; Word start, size; } sanitizer_code[8];
+static struct {
+    uintptr_t *cookie;
+    Word start, size;
+} sanitizer_code[8];
 
 static int get_proc_address(Call *call);
-static const Hook own_hooks[] = {{"cuGetProcAddress", get_proc_address}, {"cuGetProcAddress_v2", get_proc_address}, {0}};
+static const Hook own_hooks[] = {
+    {"cuGetProcAddress", get_proc_address}, {"cuGetProcAddress_v2", get_proc_address}, {0}};
 
 // `version` is 0 for an exported name, and otherwise the CUDA version given to cuGetProcAddress.
 static const Hook *find_hook(const char *name, size_t length, int version) {
@@ -127,7 +131,8 @@ static void reroute(const struct link_map *driver) {
         if (!symbol->st_shndx || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || strncmp(name, "cu", 2)) continue;
         const char *suffix = strstr(name, "_ptsz");
         const Hook *hook = find_hook(name, suffix ? (size_t)(suffix - name) : strlen(name), 0);
-        symbol->st_value = add_route((Route){(Entry)(driver->l_addr + symbol->st_value), name, hook, suffix}) - driver->l_addr;
+        symbol->st_value =
+            add_route((Route){(Entry)(driver->l_addr + symbol->st_value), name, hook, suffix}) - driver->l_addr;
     }
     exports.slot->d_un.d_ptr = (Word)copy;
 }
@@ -167,7 +172,8 @@ EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *c
     if (space == LM_ID_BASE && is_named(object, "libc.so")) program_libc = object;
     // Only the first: under WSL2 it is a shim that loads a second, and each call would count twice.
     if (!driver_cookie && is_named(object, "libcuda.so")) driver_cookie = cookie, reroute(object);
-    if (is_named(object, "libsanitizer-") || is_named(object, "libInterceptorInjection")) note_sanitizer(object, cookie);
+    if (is_named(object, "libsanitizer-") || is_named(object, "libInterceptorInjection"))
+        note_sanitizer(object, cookie);
     record_object(object);
     return 0;
 }

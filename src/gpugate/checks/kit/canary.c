@@ -15,9 +15,9 @@ enum { BYTES = 4096, OLDEST_DRIVER = 11000 };
 // Each body starts with the address `buffer + offset` in %at and the thread's index in %thread.
 #define STORE "st.global.u32 [%at], %thread;"
 #define INCREMENT "ld.global.u32 %value, [%at]; add.u32 %value, %value, 1; st.global.u32 [%at], %value;"
-#define EXCHANGE(barrier)                                                                                  \
-    ".shared .align 4 .b32 cells[64]; .reg .b32 %cells, %cell; mov.u32 %cells, cells;"                     \
-    "mad.lo.u32 %cell, %thread, 4, %cells; st.volatile.shared.u32 [%cell], %thread;" barrier               \
+#define EXCHANGE(barrier)                                                                                     \
+    ".shared .align 4 .b32 cells[64]; .reg .b32 %cells, %cell; mov.u32 %cells, cells;"                        \
+    "mad.lo.u32 %cell, %thread, 4, %cells; st.volatile.shared.u32 [%cell], %thread;" barrier                  \
     "xor.b32 %cell, %thread, 32; mad.lo.u32 %cell, %cell, 4, %cells; ld.volatile.shared.u32 %value, [%cell];" \
     "st.global.u32 [%at], %value;"
 // The mask names lanes 0 to 15.
@@ -31,7 +31,10 @@ typedef struct {
     bool left_unwritten;
 } Run;
 
-static const struct { const char *name; Run fault, twin; } canaries[] = {
+static const struct {
+    const char *name;
+    Run fault, twin;
+} canaries[] = {
     {"memcheck", {"oob_write", STORE, 1, BYTES}, {"store", STORE, 1, BYTES - 4}},
     {"initcheck", {"uninit", INCREMENT, 1, 0, true}, {"increment", INCREMENT, 1}},
     {"racecheck", {"race", EXCHANGE(""), 64}, {"exchange", EXCHANGE("bar.sync 0;"), 64}},
@@ -40,11 +43,11 @@ static const struct { const char *name; Run fault, twin; } canaries[] = {
     {"fence-start", {"underrun", STORE, 1, -4}, {"store", STORE, 1, 0}},
 };
 
-#define MODULE                                                                                             \
-    ".version 6.0\n.target sm_%d\n.address_size 64\n"                                                      \
-    ".visible .entry %s(.param .u64 buffer, .param .u64 offset) {\n"                                       \
-    ".reg .b64 %%at, %%by; .reg .b32 %%thread, %%value; mov.u32 %%thread, %%tid.x;\n"                      \
-    "ld.param.u64 %%at, [buffer]; ld.param.u64 %%by, [offset]; add.u64 %%at, %%at, %%by;\n"                \
+#define MODULE                                                                              \
+    ".version 6.0\n.target sm_%d\n.address_size 64\n"                                       \
+    ".visible .entry %s(.param .u64 buffer, .param .u64 offset) {\n"                        \
+    ".reg .b64 %%at, %%by; .reg .b32 %%thread, %%value; mov.u32 %%thread, %%tid.x;\n"       \
+    "ld.param.u64 %%at, [buffer]; ld.param.u64 %%by, [offset]; add.u64 %%at, %%at, %%by;\n" \
     "cvta.to.global.u64 %%at, %%at;\n%s\nret;\n}\n"
 
 static void *driver;
@@ -56,7 +59,8 @@ static int call(const char *name, const Word *arguments) {
     const char *words = NULL;
     if (!result) return result;
     if (explain) invoke(explain, WORDS(result, &words));
-    snprintf(complaint, sizeof complaint, "%s failed with error %d: %s", name, result, words ? words : "no description");
+    snprintf(complaint, sizeof complaint, "%s failed with error %d: %s", name, result,
+             words ? words : "no description");
     return result;
 }
 
@@ -90,7 +94,8 @@ static void print_release(void) {
 static const char *start_driver(int *version, int *devices) {
     if (!load_driver() || CU(cuDriverGetVersion, version)) return "no-driver";
     if (*version < OLDEST_DRIVER) {
-        snprintf(complaint, sizeof complaint, "The driver supports CUDA %d.%d at most.", *version / 1000, *version % 1000 / 10);
+        snprintf(complaint, sizeof complaint, "The driver supports CUDA %d.%d at most.", *version / 1000,
+                 *version % 1000 / 10);
         return "driver-too-old";
     }
     int result = CU(cuInit, 0);
@@ -131,8 +136,9 @@ static bool launch(Run run) {
     return !(CU(cuDevicePrimaryCtxRetain, &context, 0) || CU(cuCtxSetCurrent, context) ||
              CU(cuModuleLoadData, &module, source) || CU(cuModuleGetFunction, &function, module, name) ||
              CU(cuMemAlloc_v2, &buffer, BYTES) || (!run.left_unwritten && CU(cuMemsetD8_v2, buffer, 0, BYTES)) ||
-             CU(cuLaunchKernel, function, 1, 1, 1, run.threads, 1, 1, 0, 0, arguments, NULL) || CU(cuCtxSynchronize, 0) ||
-             CU(cuMemFree_v2, buffer) || CU(cuModuleUnload, module) || CU(cuDevicePrimaryCtxRelease_v2, 0));
+             CU(cuLaunchKernel, function, 1, 1, 1, run.threads, 1, 1, 0, 0, arguments, NULL) ||
+             CU(cuCtxSynchronize, 0) || CU(cuMemFree_v2, buffer) || CU(cuModuleUnload, module) ||
+             CU(cuDevicePrimaryCtxRelease_v2, 0));
 }
 
 int main(int count, char **words) {

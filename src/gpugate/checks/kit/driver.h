@@ -12,8 +12,9 @@ static inline int invoke(Entry entry, const Word a[MAX_ARGUMENTS]) {
     return entry(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
 }
 
-#define WORDS_(a, b, c, d, e, f, g, h, i, j, k, ...) \
-    {(Word)(a), (Word)(b), (Word)(c), (Word)(d), (Word)(e), (Word)(f), (Word)(g), (Word)(h), (Word)(i), (Word)(j), (Word)(k)}
+#define WORDS_(a, b, c, d, e, f, g, h, i, j, k, ...)                   \
+    {(Word)(a), (Word)(b), (Word)(c), (Word)(d), (Word)(e), (Word)(f), \
+     (Word)(g), (Word)(h), (Word)(i), (Word)(j), (Word)(k)}
 #define WORDS(...) ((const Word[MAX_ARGUMENTS])WORDS_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0))
 
 enum {
@@ -46,11 +47,44 @@ enum { NODE_KERNEL = 0, NODE_GRAPH = 4, NODE_CONDITIONAL = 13 };
 enum { STREAM_NON_BLOCKING = 1, STREAM_PER_THREAD = 2, LOOKUP_PER_THREAD = 2, CAPTURE_RELAXED = 2 };
 enum { MEMORY_PINNED = 1, LOCATION_DEVICE = 1, ACCESS_READ_WRITE = 3, RESOURCE_LINEAR = 2, RESOURCE_PITCHED = 3 };
 
-typedef struct { unsigned grid[3], block[3], shared; Word stream; void *attributes; unsigned count; } LaunchConfig;
-typedef struct { Word function; unsigned grid[3], block[3], shared; Word stream; void **arguments; } DeviceLaunch;
-typedef struct { Word function; unsigned grid[3], block[3], shared; void **arguments, **extra; Word kernel, context; } KernelNode;
-typedef struct { int type, reserved[3]; union { KernelNode kernel; Word graph; }; } AnyNode;
-typedef struct { int type, device; } Location;
-typedef struct { int type, handle_types; Location location; Word reserved[2]; } MemoryProperties;
-typedef struct { Location location; int flags; } Access;
-typedef struct { int type; Word pointer; } Resource;
+typedef struct {
+    unsigned grid[3], block[3], shared;
+    Word stream;
+    void *attributes;
+    unsigned count;
+} LaunchConfig;
+typedef struct {
+    Word function;
+    unsigned grid[3], block[3], shared;
+    Word stream;
+    void **arguments;
+} DeviceLaunch;
+typedef struct {
+    Word function;
+    unsigned grid[3], block[3], shared;
+    void **arguments, **extra;
+    Word kernel, context;
+} KernelNode;
+typedef struct {
+    int type, reserved[3];
+    union {
+        KernelNode kernel;
+        Word graph;
+    };
+} AnyNode;
+typedef struct {
+    int type, device;
+} Location;
+typedef struct {
+    int type, handle_types;
+    Location location;
+    Word reserved[2];
+} MemoryProperties;
+typedef struct {
+    Location location;
+    int flags;
+} Access;
+typedef struct {
+    int type;
+    Word pointer;
+} Resource;

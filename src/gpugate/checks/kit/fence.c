@@ -39,7 +39,10 @@ static size_t quarantined_blocks, quarantined_bytes;
 
 // The latest launches, back to the last change of kernel or test.
 static Word launch_count;
-static struct { Kernel *kernel; Word mark, began_at; } streak;
+static struct {
+    Kernel *kernel;
+    Word mark, began_at;
+} streak;
 
 static Moment this_moment(void) { return (Moment){launch_count, current_mark()}; }
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
@@ -107,8 +110,8 @@ static void report_fault(Context *context, int result, const Kernel *kernel, con
     if (result == ILLEGAL_ADDRESS) kind = "invalid-access", strcpy(message, "Read or write of unmapped memory");
     if (result == ILLEGAL_ADDRESS && freed) {
         kind = "use-after-free";
-        snprintf(message, sizeof message, "Read or write of unmapped memory, by a kernel given a freed buffer of %zu bytes",
-                 freed->size);
+        snprintf(message, sizeof message,
+                 "Read or write of unmapped memory, by a kernel given a freed buffer of %zu bytes", freed->size);
     }
     record(current_mark(), kind, kernel, message);
 }
@@ -143,7 +146,9 @@ int await_stream(Word stream) {
 
 // Slack
 
-typedef struct { size_t before, after; } Slack;
+typedef struct {
+    size_t before, after;
+} Slack;
 
 static Slack slack_of(const Block *block, size_t most) {
     size_t before = block->start - block->base;
@@ -161,7 +166,8 @@ static int paint(const Block *block) {
 static bool fetch(const Block *block, Slack slack, unsigned char *copy) {
     Word stream = block->context->stream;
     return !(slack.before && CU(cuMemcpyDtoHAsync_v2, copy, block->start - slack.before, slack.before, stream)) &&
-           !(slack.after && CU(cuMemcpyDtoHAsync_v2, copy + slack.before, block->start + block->size, slack.after, stream));
+           !(slack.after &&
+             CU(cuMemcpyDtoHAsync_v2, copy + slack.before, block->start + block->size, slack.after, stream));
 }
 
 static bool is_intact(const unsigned char *copy, size_t size) {
@@ -185,11 +191,13 @@ static void compare(Block *block, Slack slack, const unsigned char *copy) {
     const unsigned char *edge = copy + slack.before;
     size_t under = 0, over = 0;
     if (!is_intact(copy, slack.before)) {
-        do under++; while (*(edge - under) == PATTERN);
+        do under++;
+        while (*(edge - under) == PATTERN);
         report_write(block, under, "before");
     }
     if (!is_intact(edge, slack.after)) {
-        while (edge[over++] == PATTERN) {}
+        while (edge[over++] == PATTERN) {
+        }
         report_write(block, over, "after");
     }
     if (under || over) paint(block);
@@ -209,7 +217,8 @@ static void check_near(Context *context, size_t batches) {
         Block *batch[NEAR_BLOCKS];
         size_t count = 0;
         for (; next && count < NEAR_BLOCKS; next = next->next)
-            if (next->context == context && fetch(next, slack_of(next, NEAR_BYTES), context->staging + 2 * NEAR_BYTES * count))
+            if (next->context == context &&
+                fetch(next, slack_of(next, NEAR_BYTES), context->staging + 2 * NEAR_BYTES * count))
                 batch[count++] = next;
         if (CU(cuStreamSynchronize, context->stream)) return;
         for (size_t i = 0; i < count; i++)
@@ -230,7 +239,8 @@ void check_context(Context *context) {
 
 static int grant(const Block *block) {
     int owner = block->context->device, devices = 0, reaches;
-    int result = CU(cuMemSetAccess, block->base, block->mapped, (&(Access){{LOCATION_DEVICE, owner}, ACCESS_READ_WRITE}), 1);
+    int result =
+        CU(cuMemSetAccess, block->base, block->mapped, (&(Access){{LOCATION_DEVICE, owner}, ACCESS_READ_WRITE}), 1);
     if (peers_open) CU(cuDeviceGetCount, &devices);
     for (int peer = 0; peer < devices; peer++)
         if (peer != owner && !CU(cuDeviceCanAccessPeer, &reaches, peer, owner) && reaches)
@@ -249,7 +259,9 @@ static MemoryProperties memory_of(const Context *context) {
     return (MemoryProperties){MEMORY_PINNED, .location = {LOCATION_DEVICE, context->device}};
 }
 
-static void unreserve(const Block *block) { CU(cuMemAddressFree, block->base - block->page, block->mapped + 2 * block->page); }
+static void unreserve(const Block *block) {
+    CU(cuMemAddressFree, block->base - block->page, block->mapped + 2 * block->page);
+}
 
 static int map(const Block *block) {
     MemoryProperties properties = memory_of(block->context);
@@ -270,7 +282,7 @@ static bool is_fence_to_blame(size_t size) {
 
 int allocate_block(Context *context, size_t size, size_t alignment, Word *start) {
     if (size > SIZE_MAX / 2) return OUT_OF_MEMORY;
-    Block block = {live_blocks, context, .mapped = round_up(size, context->page), size, context->page,
+    Block block = {live_blocks,   context,      .mapped = round_up(size, context->page), size, context->page,
                    this_moment(), this_moment()};
     int result = CU(cuMemAddressReserve, &block.base, block.mapped + 2 * block.page, block.page, 0, 0);
     if (!result) {
@@ -280,11 +292,13 @@ int allocate_block(Context *context, size_t size, size_t alignment, Word *start)
     }
     report_fault(context, result, context->unfinished, NULL);
     if (result && !is_fault(result) && is_fence_to_blame(size))
-        note_gap(result == OUT_OF_MEMORY ? "The fence ran the device out of memory: each live buffer costs it a whole page."
-                                         : "The driver refused to map a buffer, so it went unfenced.");
+        note_gap(result == OUT_OF_MEMORY
+                     ? "The fence ran the device out of memory: each live buffer costs it a whole page."
+                     : "The driver refused to map a buffer, so it went unfenced.");
     if (result) return result;
     Block *kept = malloc(sizeof block);
     if (!kept) return OUT_OF_MEMORY;
+    if (!live_blocks && !quarantine) record(current_mark(), "guard", NULL, "The first buffer is fenced.");
     *kept = block, live_blocks = kept;
     slack_bytes += block.mapped - size;
     *start = block.start;
@@ -353,7 +367,8 @@ static void prepare(Context *context) {
     MemoryProperties properties = memory_of(context);
     if (CU(cuDeviceGetAttribute, &supported, ATTRIBUTE_VIRTUAL_MEMORY, context->device) || !supported ||
         CU(cuMemGetAllocationGranularity, &context->page, &properties, 0))
-        return record(current_mark(), "refusal", NULL, "This device has no virtual memory management, which the fence needs.");
+        return record(current_mark(), "refusal", NULL,
+                      "This device has no virtual memory management, which the fence needs.");
     size_t staged = context->page + 2 * NEAR_BYTES * NEAR_BLOCKS;
     if (CU(cuStreamCreate, &context->stream, STREAM_NON_BLOCKING) || CU(cuMemAllocHost_v2, &context->staging, staged))
         return note_gap("The fence could not get a stream and a page of pinned memory.");
@@ -414,13 +429,17 @@ int fenced_launch(Call *call, const Launch *launch) {
 
     int result = forward(call);
     if (result && !is_fault(result)) return result;
-    if (kernel != streak.kernel || mark != streak.mark) streak.kernel = kernel, streak.mark = mark, streak.began_at = launch_count;
+    if (kernel != streak.kernel || mark != streak.mark)
+        streak.kernel = kernel, streak.mark = mark, streak.began_at = launch_count;
     launch_count++;
 
     int ending = result ? result : kernel->outlasts_wait ? NOT_READY : await_stream(launch->stream);
     Kernel *suspect = context->unfinished && context->unfinished != kernel ? &unknown_kernel : kernel;
-    if (ending == NOT_READY) context->unfinished = suspect, kernel->outlasts_wait = true;
-    else if (ending) report_fault(context, ending, suspect, freed_argument(launch->arguments, sizes, parameters));
-    else if (watched) check_near(context, 1);
+    if (ending == NOT_READY)
+        context->unfinished = suspect, kernel->outlasts_wait = true;
+    else if (ending)
+        report_fault(context, ending, suspect, freed_argument(launch->arguments, sizes, parameters));
+    else if (watched)
+        check_near(context, 1);
     return result;  // the program meets a fault where it would have without the fence
 }

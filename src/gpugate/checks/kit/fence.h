@@ -13,7 +13,9 @@ typedef struct Context {
     Kernel *unfinished;      // launched and not seen to end
 } Context;
 
-typedef struct { Word launches, mark; } Moment;
+typedef struct {
+    Word launches, mark;
+} Moment;
 
 // [base, base + mapped) is mapped, with an unmapped page on each side. What the buffer leaves of it is slack.
 typedef struct Block {

@@ -20,17 +20,24 @@ static int allocate(Call *call) { return allocate_or_forward(call, call->a[1], f
 static int allocate_pitched(Call *call) {
     size_t pitch = (call->a[2] + TEXTURE_ALIGNMENT - 1) / TEXTURE_ALIGNMENT * TEXTURE_ALIGNMENT, size;
     unsigned element = call->a[4];
-    if (!call->a[1] || (element != 4 && element != 8 && element != 16) || __builtin_mul_overflow(pitch, call->a[3], &size))
+    if (!call->a[1] || (element != 4 && element != 8 && element != 16) ||
+        __builtin_mul_overflow(pitch, call->a[3], &size))
         return forward(call);
     *(size_t *)call->a[1] = pitch;
     return allocate_or_forward(call, size, TEXTURE_ALIGNMENT);
 }
 
 // Under capture the memory belongs to the graph, and stays the driver's.
-static int allocate_ordered(Call *call) { return is_capturing(stream_of(call, call->a[2])) ? forward(call) : allocate(call); }
+static int allocate_ordered(Call *call) {
+    return is_capturing(stream_of(call, call->a[2])) ? forward(call) : allocate(call);
+}
 
 // Pools that the program made of one device's plain memory. Others may be shared, or lie elsewhere.
-typedef struct Pool { struct Pool *next; Word handle; int device; } Pool;
+typedef struct Pool {
+    struct Pool *next;
+    Word handle;
+    int device;
+} Pool;
 static Pool *pools;
 
 static int create_pool(Call *call) {
@@ -56,15 +63,18 @@ static bool is_plain_pool_here(Word handle) {
 }
 
 static int allocate_from_pool(Call *call) {
-    return is_capturing(stream_of(call, call->a[3])) || !is_plain_pool_here(call->a[2]) ? forward(call) : allocate(call);
+    return is_capturing(stream_of(call, call->a[3])) || !is_plain_pool_here(call->a[2]) ? forward(call)
+                                                                                        : allocate(call);
 }
 
-// Gives the block that the program may free at this address, now doomed. Else sets `refused` if the address is the fence's.
+// Gives the block that the program may free at this address, now doomed. Else sets `refused` if the address is the
+// fence's.
 static Block *doom(Word address, bool *refused) {
     Block *block = live_block_at(address);
     if (block && !block->doomed && block->start == address) return block->doomed = true, block;
     if ((*refused = block || freed_block_at(address)))
-        note_finding("invalid-free", block && !block->doomed ? "Free of an address inside a buffer" : "Free of a freed buffer");
+        note_finding("invalid-free",
+                     block && !block->doomed ? "Free of an address inside a buffer" : "Free of a freed buffer");
     return NULL;
 }
 
@@ -151,14 +161,16 @@ static int get_attributes(Call *call) {
 static int share_with_process(Call *call) {
     int result = forward(call);
     HOLD(fence_lock);
-    if (result && live_block_at(call->a[1])) note_gap("A fenced buffer cannot be shared with another process (CUDA IPC).");
+    if (result && live_block_at(call->a[1]))
+        note_gap("A fenced buffer cannot be shared with another process (CUDA IPC).");
     return result;
 }
 
 static int create_texture(Call *call) {
     const Resource *resource = (const Resource *)call->a[1];
     int result = forward(call);
-    if (!result || !resource || (resource->type != RESOURCE_LINEAR && resource->type != RESOURCE_PITCHED)) return result;
+    if (!result || !resource || (resource->type != RESOURCE_LINEAR && resource->type != RESOURCE_PITCHED))
+        return result;
     HOLD(fence_lock);
     Block *block = live_block_at(resource->pointer);
     if (block && block->start % TEXTURE_ALIGNMENT) note_gap("A texture needs the fence's alignment raised to 512.");
@@ -224,7 +236,8 @@ static int release_primary(Call *call) {
     if (context) check_context(context);
     unsigned flags;
     int result = forward(call), active = 1;
-    if (context && !CU(cuDevicePrimaryCtxGetState, call->a[0], &flags, &active) && !active) forget_context(context, false);
+    if (context && !CU(cuDevicePrimaryCtxGetState, call->a[0], &flags, &active) && !active)
+        forget_context(context, false);
     return result;
 }
 

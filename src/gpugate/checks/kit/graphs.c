@@ -53,9 +53,12 @@ static void add_nodes(Graph *graph, Word source, Word outer_node) {
     for (size_t i = 0; i < count; i++) {
         Word node = outer_node ? outer_node : nodes[i];
         int type;
-        if (CU(cuGraphNodeGetType, nodes[i], &type) || type == NODE_CONDITIONAL) add(graph, node, unknown_use);
-        else if (type == NODE_KERNEL) add(graph, node, use_of_node(nodes[i]));
-        else if (type == NODE_GRAPH && !CU(cuGraphChildGraphNodeGetGraph, nodes[i], &child)) add_nodes(graph, child, node);
+        if (CU(cuGraphNodeGetType, nodes[i], &type) || type == NODE_CONDITIONAL)
+            add(graph, node, unknown_use);
+        else if (type == NODE_KERNEL)
+            add(graph, node, use_of_node(nodes[i]));
+        else if (type == NODE_GRAPH && !CU(cuGraphChildGraphNodeGetGraph, nodes[i], &child))
+            add_nodes(graph, child, node);
     }
     free(nodes);
 }

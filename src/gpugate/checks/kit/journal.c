@@ -81,7 +81,8 @@ static void open_journal(void) {
 }
 
 static bool is_current(void) {
-    return not_forked ? __atomic_load_n(not_forked, __ATOMIC_ACQUIRE) : __atomic_load_n(&owner, __ATOMIC_ACQUIRE) == getpid();
+    return not_forked ? __atomic_load_n(not_forked, __ATOMIC_ACQUIRE)
+                      : __atomic_load_n(&owner, __ATOMIC_ACQUIRE) == getpid();
 }
 
 // Each process has its own journal, opened at its first driver call.
@@ -146,7 +147,8 @@ void count_launch(Kernel *kernel, bool shared) {
         kernel->counter = NULL, kernel->journal = journal_number;
     }
     if (!kernel->counter || kernel->counter->mark != now)
-        kernel->counter = append((Record){.kind = LAUNCHES, .mark = now, .name = (Word)kernel->named - (Word)journal}, "");
+        kernel->counter =
+            append((Record){.kind = LAUNCHES, .mark = now, .name = (Word)kernel->named - (Word)journal}, "");
     if (!kernel->counter) return;
     if (shared) kernel->counter->kind = LAUNCHES_WITH_SHARED;
     kernel->counter->count++;

@@ -121,7 +121,8 @@ static int enumerate(Call *call, Type type) {
     unsigned room = call->a[1], count = 0;
     int result = forward(call);
     if (result) return result;
-    type == FUNCTION ? CU(cuModuleGetFunctionCount, &count, call->a[2]) : CU(cuLibraryGetKernelCount, &count, call->a[2]);
+    type == FUNCTION ? CU(cuModuleGetFunctionCount, &count, call->a[2])
+                     : CU(cuLibraryGetKernelCount, &count, call->a[2]);
     for (unsigned i = 0; i < count && i < room; i++) remember((Known){handles[i], type, ask_name(handles[i], type)});
     return result;
 }
@@ -141,10 +142,7 @@ static int kernel_get_function(Call *call) {
 }
 
 const Hook kernel_hooks[] = {
-    {"cuModuleGetFunction", module_get_function},
-    {"cuLibraryGetKernel", library_get_kernel},
-    {"cuKernelGetFunction", kernel_get_function},
-    {"cuModuleEnumerateFunctions", module_enumerate},
-    {"cuLibraryEnumerateKernels", library_enumerate},
-    {0},
+    {"cuModuleGetFunction", module_get_function},     {"cuLibraryGetKernel", library_get_kernel},
+    {"cuKernelGetFunction", kernel_get_function},     {"cuModuleEnumerateFunctions", module_enumerate},
+    {"cuLibraryEnumerateKernels", library_enumerate}, {0},
 };

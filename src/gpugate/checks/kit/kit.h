@@ -54,7 +54,11 @@ int call_driver(const char *name, unsigned *hint, const Word *arguments);
 void at_program_exit(void (*handler)(void *));
 
 // Calls the driver itself, unseen by the witness. An entry point that this driver lacks gives NOT_FOUND.
-#define CU(name, ...) ({ static unsigned hint_; call_driver(#name, &hint_, WORDS(__VA_ARGS__)); })
+#define CU(name, ...)                                   \
+    ({                                                  \
+        static unsigned hint_;                          \
+        call_driver(#name, &hint_, WORDS(__VA_ARGS__)); \
+    })
 
 // journal.c: what outlives the process.
 
@@ -78,7 +82,10 @@ void append_line(const char *file, const char *format, ...) __attribute__((forma
 // kernels.c: from the driver's handles to names.
 
 extern Kernel unknown_kernel;
-typedef struct { Kernel *kernel; bool shared; } Use;
+typedef struct {
+    Kernel *kernel;
+    bool shared;
+} Use;
 
 Kernel *kernel_of(Word handle);
 Use use_of(Word handle, unsigned dynamic_shared);

@@ -17,7 +17,9 @@ typedef struct {
     size_t section_count;
 } File;
 
-static bool holds(const File *file, Word offset, Word size) { return offset <= file->size && size <= file->size - offset; }
+static bool holds(const File *file, Word offset, Word size) {
+    return offset <= file->size && size <= file->size - offset;
+}
 
 // The target of the call instruction at `code`, or 0.
 static Word call_target(const char *code, Word address) {
@@ -67,7 +69,8 @@ static void inspect(const char *path) {
     struct stat status;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return;
-    const Elf64_Ehdr *head = fstat(fd, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    const Elf64_Ehdr *head =
+        fstat(fd, &status) ? MAP_FAILED : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     close(fd);
     if (head == MAP_FAILED) return;
     File file = {(const char *)head, status.st_size, (const Elf64_Shdr *)((const char *)head + head->e_shoff)};
