@@ -52,6 +52,13 @@ def test_a_finding_fails_its_own_test_alone():
     assert len(found) == 4
 
 
+def test_a_failed_test_has_the_error_as_its_message_and_the_traceback_as_its_text():
+    traceback = "n = 1\n>  assert n == 2\nE  assert 1 == 2"
+    (result,) = cases(judged(failed("a/b/tests", tests=results(1, Outcome.FAILED, traceback))))[1].result
+    assert result.message == "failed: assert 1 == 2"
+    assert result.text.endswith(traceback)
+
+
 def test_an_unmet_policy_is_red_though_no_gate_blocks():
     assert [case.name for case in cases(judged(passed("a/build", 0), ok=False)) if red(case)] == ["policy"]
 

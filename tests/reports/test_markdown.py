@@ -46,7 +46,9 @@ class Rendered(HTMLParser):
 
 
 @pytest.mark.parametrize("text", [HOSTILE, *HOSTILE.split(" "), "\n- ", "1. ", "> ", "\\", "a@example.invalid"])
-def test_users_text_adds_no_markup_and_mentions_nobody(text):
+def test_users_text_adds_no_markup_and_mentions_nobody(text, monkeypatch):
+    monkeypatch.setattr(summary, "LIMIT", 10**6)  # so that long text shortens no list
+
     def both(added):
         record = comparison.files(with_text(BENCHMARK, added))["record.md"]
         return Rendered((summary.render(with_text(eventful(), added)) + b"\n" + record).decode())
@@ -72,6 +74,12 @@ def test_what_did_not_run_stands_above_what_passed_and_is_not_folded_away():
     assert visible.index("Nothing here should be read as having passed") < visible.index("### Passed")
     assert visible.count("Remedy:") == 1
     assert len(visible.splitlines()) < 25
+
+
+def test_a_fault_that_two_variants_share_is_shown_once():
+    written = summary.render(judged(*(failed(f"{name}/s/memcheck", findings=(OVERRUN,)) for name in "ab"))).decode()
+    assert written.count("out[i] = in[i];") == 1
+    assert "found by: a/s/memcheck, b/s/memcheck" in written
 
 
 @pytest.mark.parametrize("text", ["x", "<" * 5000])

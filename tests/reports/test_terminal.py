@@ -8,10 +8,23 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
+from gpugate.model.evidence import Outcome, TestResult
 from gpugate.model.words import Cause
 from gpugate.reports import terminal
 from gpugate.reports.progress import Progress
-from tests.reports.samples import BOX, HOSTILE, OVERRUN, eventful, failed, judged, laptop, passed, unrun, with_text
+from tests.reports.samples import (
+    BOX,
+    HOSTILE,
+    OVERRUN,
+    eventful,
+    failed,
+    judged,
+    laptop,
+    passed,
+    results,
+    unrun,
+    with_text,
+)
 
 
 def lines(status, selected=None):
@@ -57,6 +70,13 @@ def test_a_plain_run_and_its_checks_share_a_line_but_another_gpu_has_its_own():
     places = [replace(BOX, sanitizer=None), BOX, replace(BOX, gpu="A100", sanitizer=None)]
     shown = lines(judged(*(passed(f"a/b/{n}", provenance=(where,)) for n, where in enumerate(places))))
     assert [line.split(" with ")[0] for line in shown if " with toolchain" in line] == ["2 gates", "1 gate"]
+
+
+def test_failed_tests_that_say_why_come_first_and_those_of_a_finding_are_not_repeated():
+    tests = (*results(9, Outcome.UNFINISHED), TestResult(id="last", outcome=Outcome.FAILED, message="assert 0"))
+    shown = lines(judged(failed("a/b/memcheck", tests=tests, findings=(OVERRUN,))))
+    start = shown.index("a/b/memcheck FAILED") + 1
+    assert shown[start : start + 3] == ["  failed: last", "    assert 0", "  unfinished: tests/test_a.py::test_1"]
 
 
 def test_colour_adds_nothing_but_colour():

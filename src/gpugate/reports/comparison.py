@@ -6,7 +6,7 @@ from gpugate.model.status import Comparison, GateStatus, Rung
 from gpugate.reports import phrases, plot
 from gpugate.reports.markdown import bullets, code, prose, quoting, table
 
-COLUMNS = ("Rung", "Baseline", "Candidate", "Change", "95% interval", "Direction")
+COLUMNS = ("Rung", "Baseline", "Candidate", "Change", "95% interval", "Result")
 
 
 def files(gate: GateStatus) -> dict[str, bytes]:

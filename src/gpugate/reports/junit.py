@@ -65,20 +65,20 @@ def render(status: Status) -> bytes:
         case.append(SystemOut(account))
         room -= suite.size + _size(account)
 
-    dropped = Counter[int]()
+    listed = Counter[int]()
     for index, test, result in _tests(status):
-        suite = suites[index]
         if room <= 0:
-            dropped[index] += 1
-            continue
-        before = suite.size
+            break
+        suite = suites[index]
+        room += suite.size
         suite.add(one_line(test.id), suite.name, test.seconds, result)
-        room -= suite.size - before
+        room -= suite.size
+        listed[index] += 1
 
     root = JUnitXml(_GATE_CLASS)
     for index, (gate, suite) in enumerate(zip(status.gates, suites, strict=True)):
-        if dropped[index]:
-            note = f"{phrases.count(dropped[index], 'test')} left out to keep this file under 30 MB; see status.json"
+        if dropped := len(gate.tests) - listed[index]:
+            note = f"{phrases.count(dropped, 'test')} left out to keep this file under 30 MB; see status.json"
             suite.add("tests left out of this file", suite.name, 0, _result(Skipped, note))
         root.append(suite.close(gate.seconds))
     whole = _Suite(_GATE_CLASS)
@@ -146,5 +146,6 @@ def _tests(status: Status) -> Iterator[tuple[int, TestResult, FinalResult | None
 
 
 def _outcome(kind: type[FinalResult], test: TestResult, prefix: str = "") -> FinalResult:
-    first, *others = excerpt(test.message, 60).split("\n")
-    return _result(kind, f"{prefix}{test.outcome}{f': {first}' if first else ''}", *others)
+    lines = excerpt(test.message, 60).split("\n")
+    gist = next((line[1:].strip() for line in lines if line.startswith("E ")), lines[0])  # as pytest marks the error
+    return _result(kind, f"{prefix}{test.outcome}{gist and f': {gist}'}", *(lines if len(lines) > 1 else ()))

@@ -229,18 +229,20 @@ def finding_body(finding: Finding) -> list[str]:
         f"{'>' if line.number == finding.line else ' '} {line.number:>4} | {line.text.expandtabs(4)}"
         for line in finding.source[:15]
     ]
-    return [*map(one_line, lines), *(f"{name}: {text}" for name, text in finding_facts(finding, 3))]
+    lines = [*map(one_line, lines)]
+    for name, (first, *others) in finding_facts(finding).items():
+        lines += [f"{name}: {first}", *(f"{'':{len(name)}}  {other}" for other in others)]
+    return lines
 
 
-def finding_facts(finding: Finding, limit: int) -> list[tuple[str, str]]:
-    facts = [
-        ("test", one_line(finding.test or "")),
-        ("case", one_line(finding.case or "")),
-        ("also in", one_line(", ".join(some(finding.other_tests, limit)))),
-        ("host frames", one_line(" < ".join(some(finding.frames, limit)))),
-        ("reproduce", command(finding.reproduce)),
-    ]
-    return [(name, text) for name, text in facts if text]
+def finding_facts(finding: Finding) -> dict[str, list[str]]:
+    facts = {
+        "test": some([*filter(None, (finding.test, *finding.other_tests))], 3, one_line),
+        "case": [one_line(finding.case)] if finding.case else [],
+        "frames": some(finding.frames, 3, one_line),
+        "reproduce": [command(finding.reproduce)] if finding.reproduce else [],
+    }
+    return {name: lines for name, lines in facts.items() if lines}
 
 
 def command(arguments: Iterable[str]) -> str:
@@ -249,7 +251,10 @@ def command(arguments: Iterable[str]) -> str:
 
 def failure_body(gate: GateStatus, tests: int, lines: int) -> list[str]:
     """Why a gate failed, its findings aside: its failed tests or, where nothing else says why, what it printed."""
-    failed = failed_tests(gate)
+    explained = {test for finding in gate.findings for test in (finding.test, *finding.other_tests)}
+    failed = sorted(
+        (test for test in failed_tests(gate) if test.id not in explained), key=lambda test: not test.message
+    )
     body = some(failed, tests, lambda test: f"{test.outcome}: {one_line(test.id)}\n{_indented(test.message, lines)}")
     if gate.output and not gate.findings and not any(test.message for test in failed):
         body.append(f"output:\n{_indented(gate.output, 2 * lines)}")

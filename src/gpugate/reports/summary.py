@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpugate.model.evidence import Finding
 from gpugate.model.status import GateStatus, Status
 from gpugate.model.words import Verdict
 from gpugate.reports import comparison, phrases
 from gpugate.reports.markdown import block, bullets, code, folded, prose, quoting, table
 from gpugate.reports.phrases import some
+from gpugate.reports.text import one_line
 
 LIMIT = 60_000  # GitHub takes 1 MiB of job summary, but only 65,536 characters in a pull request or a comment
 
@@ -34,6 +36,8 @@ def _parts(status: Status, most: int) -> Iterator[str]:
 
     if failed := [gate for gate in gates if gate.verdict is Verdict.FAILED]:
         yield "### Failed"
+        yield _ids(failed, most)
+        yield from some(phrases.faults(failed), min(most, 10), lambda fault: _fault(*fault))
         yield from some(failed, most, lambda gate: _failure(gate, min(most, 5)))
     if groups := phrases.by_cause(gates):
         yield f"### {phrases.unproven_heading(gates)}"
@@ -66,12 +70,17 @@ def _ids(gates: Sequence[GateStatus], most: int) -> str:
     return "; ".join(some(suites.values(), most, line))
 
 
+def _fault(finding: Finding, gates: list[GateStatus]) -> str:
+    return block(f"{phrases.finding_text(finding)}\n  found by: {one_line(phrases.names(gates, 4))}")
+
+
 def _failure(gate: GateStatus, most: int) -> str:
-    parts = [f"**{code(gate.id)} FAILED**" + (gate.detail and f": {prose(gate.detail)}")]
-    parts += some(gate.findings, most, lambda found: block(phrases.finding_text(found)))
-    if body := phrases.failure_body(gate, tests=most, lines=3 * most + 3):
-        parts.append(folded("Details", block("\n".join(body))))
-    return "\n\n".join(parts)
+    """What its findings do not explain."""
+    body = phrases.failure_body(gate, tests=most, lines=3 * most + 3)
+    if gate.findings and not body:
+        return ""
+    head = f"**{code(gate.id)} FAILED**" + (gate.detail and f": {prose(gate.detail, 300)}")
+    return "\n\n".join([head, folded("Details", block("\n".join(body)))]) if body else head
 
 
 def _unproven(gates: list[GateStatus], most: int) -> str:

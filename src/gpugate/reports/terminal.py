@@ -104,7 +104,7 @@ def _failures(gates: Sequence[GateStatus]) -> Iterator[list[Line]]:
         body = phrases.failure_body(gate, tests=5, lines=15) if failed else []
         body += some(gate.comparison.rungs, 50, lambda rung: one_line(phrases.rung(rung))) if gate.comparison else []
         if body or (failed and not gate.findings):
-            head = f"{gate.id} {phrases.label(gate)}" + (gate.detail and f": {gate.detail}")
+            head = f"{gate.id} {phrases.label(gate)}" + (gate.detail and f": {one_line(gate.detail, 300)}")
             yield [*_wrapped(head, _tint(gate)), *((f"  {line}", "") for line in body)]
 
 
