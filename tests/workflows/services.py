@@ -1,0 +1,226 @@
+"""Plays a workflow's jobs as its service would: each in a fresh checkout, with only artifacts passing between them.
+
+The step that installs gpugate is left out, since this environment has it; test_files.py runs that step alone.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from fnmatch import fnmatch
+from pathlib import Path
+from string import Template
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+TEMPLATES = ROOT / "src/gpugate/templates"
+
+
+def load(path):
+    return yaml.safe_load(path.read_text())
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
+
+
+def evaluate(expression, contexts):
+    """The part of GitHub's expression language that the workflow uses."""
+
+    def look_up(path):
+        value = contexts
+        for key in path.split("."):
+            if isinstance(value, list):
+                value = value if key == "*" else [item[key] for item in value]
+            else:
+                value = (value or {}).get(key)
+        return value
+
+    def translate(token):
+        if token["path"]:
+            return f"look_up({token[0]!r})"
+        return {"&&": " and ", "||": " or ", "!": " not ", "\n": " "}.get(token[0], token[0])
+
+    python = re.sub(r"'[^']*'|&&|\|\||!(?!=)|\n|(?P<path>\w+(\.[\w*-]+)+)", translate, expression)
+    functions = {
+        "always": lambda: True,
+        "cancelled": lambda: False,
+        "contains": lambda items, item: item in (items or ()),
+        "format": str.format,
+        "fromJSON": json.loads,
+    }
+    return eval(python.strip(), {"look_up": look_up, **functions})
+
+
+def expand(text, contexts):
+    def value(found):
+        result = evaluate(found[1], contexts)
+        return "" if result is None else str(result)
+
+    return re.sub(r"\$\{\{(.*?)\}\}", value, str(text))
+
+
+class Service:
+    """Runs the branch `change` of `origin` as a pull request against `main`."""
+
+    def __init__(self, origin, folder, gpu):
+        self.origin, self.folder, self.gpu = origin, folder, gpu
+        self.artifacts, self.log, self.reports = {}, "", None
+
+    def fresh(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def checkout(self, folder):
+        git(folder, "clone", "--quiet", "--branch", "change", self.origin, ".")
+
+    def shell(self, script, folder, env, on_gpu):
+        machine = {name: value for name, value in os.environ.items() if not re.match("GITHUB_|GITLAB_|CI_", name)}
+        machine |= self.gpu if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        machine["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{machine['PATH']}"
+        done = subprocess.run(["bash", "-ec", script], cwd=folder, env=machine | env, capture_output=True, text=True)
+        self.log += f"$ {script}\n{done.stdout}{done.stderr}exit {done.returncode}\n"
+        return done.returncode == 0
+
+    def gates(self):
+        return {gate["id"]: gate for gate in json.loads((self.reports / "status.json").read_text())["gates"]}
+
+
+class GitHub(Service):
+    workflow = load(TEMPLATES / "github.yml")
+
+    def play(self, *, lost=(), fork=False, labels=(), just_added=None, attempt=1, only=None):
+        """`lost` names jobs (`host`, `device 2`) that never start; `only`, those that a re-run starts."""
+        request = {"head": {"repo": {"full_name": "fork/p" if fork else "owner/p"}}}
+        event = {"pull_request": request | {"labels": [{"name": name} for name in labels]}}
+        event |= {"label": {"name": just_added}} if just_added else {}
+        github = {"event_name": "pull_request", "event": event, "repository": "owner/p", "base_ref": "main"}
+        if attempt == 1:
+            self.artifacts, self.needs, self.failed = {}, {}, set()
+        for name, job in self.workflow["jobs"].items():
+            needs = {need: self.needs[need] for need in job.get("needs", ())}
+            contexts = {"github": github | {"job": name, "run_attempt": attempt}, "needs": needs}
+            if not self.wanted(job, contexts, all(need["result"] == "success" for need in needs.values())):
+                self.needs[name] = {"result": "skipped"}
+                continue
+            legs = evaluate(job["strategy"]["matrix"][3:-2], contexts)["include"] if "strategy" in job else [{}]
+            for index, leg in enumerate(legs):
+                names = {name, f"{name} {index + 1}"}
+                if names & set(lost):
+                    self.needs[name] = {"result": "cancelled"}
+                elif not only or names & set(only):
+                    self.needs[name] = self.job(job, contexts | {"matrix": leg, "strategy": {"job-index": index}})
+                    self.failed |= {f"{name} {index + 1}"} if self.needs[name]["result"] == "failure" else set()
+        self.reports = self.artifacts.get("gate-reports")
+        return self.needs["gate"]["result"] in ("success", "skipped")
+
+    def label_for(self, _commit):
+        return "accept-narrowed"
+
+    @staticmethod
+    def wanted(part, contexts, so_far):
+        return evaluate(part["if"].removeprefix("${{").removesuffix("}}"), contexts) if "if" in part else so_far
+
+    def job(self, job, contexts):
+        workspace, temp, ok = self.fresh(), self.fresh(), True
+        github = contexts["github"] | {"workspace": workspace}
+        contexts |= {"github": github, "steps": defaultdict(dict)}
+        self.summary = temp / "summary"
+        service = {
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_RUN_ID": "7",
+            "GITHUB_JOB": github["job"],
+            "GITHUB_RUN_ATTEMPT": str(github["run_attempt"]),
+            "GITHUB_STEP_SUMMARY": str(self.summary),
+            "GITHUB_OUTPUT": str(temp / "output"),
+        }
+        for step in job["steps"]:
+            if step.get("name") == "Install" or not self.wanted(step, contexts, ok):
+                continue
+            if "uses" in step:
+                self.action(step["uses"], {key: expand(v, contexts) for key, v in step["with"].items()}, workspace)
+                continue
+            env = {key: expand(value, contexts) for key, value in (self.workflow["env"] | step.get("env", {})).items()}
+            (temp / "output").write_text("")
+            ok &= self.shell(step["run"], workspace, service | env, "gpu" in job["runs-on"])
+            outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
+            contexts["steps"][step.get("id")]["outputs"] = outputs
+        outputs = {key: expand(value, contexts) for key, value in job.get("outputs", {}).items()}
+        return {"result": "success" if ok else "failure", "outputs": outputs}
+
+    def action(self, uses, inputs, workspace):
+        match uses.partition("@")[0]:
+            case "actions/checkout":
+                self.checkout(workspace)
+            case "actions/upload-artifact":
+                assert inputs["name"] not in self.artifacts or inputs.get("overwrite")
+                if (workspace / inputs["path"]).exists():
+                    # An artifact keeps no file modes.
+                    self.artifacts[inputs["name"]] = stored = self.fresh() / "artifact"
+                    hidden = None if inputs.get("include-hidden-files") else shutil.ignore_patterns(".*")
+                    shutil.copytree(workspace / inputs["path"], stored, ignore=hidden, copy_function=shutil.copyfile)
+            case "actions/download-artifact":
+                assert inputs["merge-multiple"]
+                for name, stored in self.artifacts.items():
+                    if fnmatch(name, inputs["pattern"]):
+                        shutil.copytree(stored, workspace / inputs["path"], dirs_exist_ok=True)
+            case other:
+                raise AssertionError(f"no player for {other}")
+
+
+class GitLab(Service):
+    pipeline = load(TEMPLATES / "gitlab.yml")
+
+    def play(self, *, lost=(), fork=False, labels=(), just_added=None):
+        self.artifacts, ok = {}, True
+        variables = {
+            "GITLAB_CI": "true",
+            "CI_PIPELINE_ID": "7",
+            "CI_PROJECT_ID": "2" if fork else "1",
+            "CI_COMMIT_SHA": git(self.origin, "rev-parse", "change"),
+            "CI_MERGE_REQUEST_PROJECT_ID": "1",
+            "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main",
+            "CI_MERGE_REQUEST_LABELS": ",".join(labels),
+        }
+        for stage in self.pipeline["stages"]:
+            earlier = list(self.artifacts.values())
+            job = self.pipeline[self.pipeline[stage]["extends"]] | self.pipeline[stage]
+            when = next(rule.get("when", "on_success") for rule in job.get("rules", [job]) if holds(rule, variables))
+            legs = job.get("parallel", 1)
+            for leg in range(1, legs + 1) if when == "always" or (when == "on_success" and ok) else ():
+                name = f"{stage} {leg}/{legs}" if legs > 1 else stage
+                own = {"CI_JOB_NAME": name, "CI_JOB_ID": str(100 + len(self.artifacts))}
+                own |= {"CI_NODE_INDEX": str(leg), "CI_NODE_TOTAL": str(legs)} if legs > 1 else {}
+                passed = not {stage, f"{stage} {leg}"} & set(lost) and self.job(job, variables | own, earlier)
+                ok &= passed or job.get("allow_failure", False)
+        self.reports = self.artifacts["gate"] / "gate-results"
+        return ok
+
+    def label_for(self, commit):
+        return f"accept-narrowed-{commit}"
+
+    def job(self, job, variables, earlier):
+        workspace = self.fresh()
+        self.checkout(workspace)
+        git(workspace, "update-ref", "-d", "refs/remotes/origin/main")  # a runner fetches only the pipeline's ref
+        for stored in earlier:
+            shutil.copytree(stored, workspace, dirs_exist_ok=True)
+        variables |= {"CI_PROJECT_DIR": str(workspace)}
+        declared = self.pipeline["variables"] | job["variables"]
+        variables |= {name: Template(value).substitute(variables) for name, value in declared.items()}
+        script = "\n".join([*job["before_script"][1:], *job["script"]])
+        ok = self.shell(script, workspace, variables, "gpu" in job.get("tags", ()))
+        self.artifacts[variables["CI_JOB_NAME"]] = stored = self.fresh()
+        for pattern in job["artifacts"]["paths"] if ok or job["artifacts"].get("when") == "always" else ():
+            if (workspace / (path := Template(pattern).substitute(variables))).exists():
+                shutil.copytree(workspace / path, stored / path)
+        return ok
+
+
+def holds(rule, variables):
+    return "if" not in rule or evaluate(rule["if"].replace("$", "variables."), {"variables": variables})
