@@ -33,6 +33,21 @@ LIBRARIES = {
         def set_pinned_memory_allocator(allocator): state.pinned = allocator
     """,
     "cupy/cuda/compiler.py": "def _compile_with_cache_cuda(source, options, arch): return options",
+    "torch.py": """
+        import os
+        from functools import cache
+        from types import SimpleNamespace
+        state = SimpleNamespace(enabled=True, queued=[])
+        is_forced_off = cache(lambda: "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ)
+        def empty(size, device):
+            while state.queued: state.queued.pop()()
+            return "raw" if is_forced_off() or not state.enabled else "pooled"
+        class CUDAGraph:
+            def capture_begin(self, pool=None): assert pool is None
+            def capture_end(self): pass
+        _C = SimpleNamespace(_cuda_cudaCachingAllocator_enable=lambda on: setattr(state, "enabled", on))
+        cuda = SimpleNamespace(CUDAGraph=CUDAGraph, _lazy_call=state.queued.append)
+    """,
     "rmm.py": """
         from types import SimpleNamespace
         mr = SimpleNamespace(set_current_device_resource=lambda mr: mr, set_per_device_resource=lambda device, mr: mr)
@@ -51,7 +66,7 @@ def evaluate(tmp_path):
 
     def evaluate(code, expression):
         path = os.pathsep.join(map(str, [kit.SOURCES / "site", tmp_path]))
-        environment = os.environ | kit.jit_environment(str(tmp_path)) | {"PYTHONPATH": path}
+        environment = os.environ | kit.POOLS_OFF | kit.jit_environment(str(tmp_path)) | {"PYTHONPATH": path}
         command = [sys.executable, "-B", "-c", f"{code}\nprint({expression})"]
         return subprocess.check_output(command, env=environment, text=True, stderr=subprocess.STDOUT).strip()
 
@@ -81,6 +96,21 @@ def test_cupy_pinned_pool_stays_off(evaluate, code):
 @pytest.mark.parametrize(("given", "used"), [(("-O3",), ("-O3", "--generate-line-info")), (("-G",), ("-G",))])
 def test_cupy_compiles_with_line_information(evaluate, given, used):
     assert evaluate("import cupy", f"cupy.cuda.compiler._compile_with_cache_cuda('', {given}, 90)") == str(used)
+
+
+@pytest.mark.parametrize(
+    ("code", "memory"),
+    [
+        ("", "raw"),
+        ("graph.capture_begin()", "pooled"),
+        ("graph.capture_begin(); graph.capture_end()", "raw"),
+        ("with contextlib.suppress(AssertionError): graph.capture_begin('bad')", "raw"),
+    ],
+)
+def test_torch_caches_only_while_it_captures(evaluate, code, memory):
+    start = "import contextlib, os, torch; torch.empty(1, 'cuda'); graph = torch.cuda.CUDAGraph()"
+    shown = "torch.empty(1, 'cuda'), os.environ['PYTORCH_NO_CUDA_MEMORY_CACHING']"
+    assert evaluate(f"{start}\n{code}", shown) == f"{memory} 1"
 
 
 def test_rmm_pool_stays_off(evaluate):
