@@ -1,0 +1,154 @@
+"""Puts every planted behaviour and its clean twin through gpugate on a real GPU. Exits 1 if a verdict is wrong.
+
+With --peers, also shows what the bare sanitizer and `ctest -T memcheck` say of the same cases.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CASES = Path(__file__).with_name("cases")
+CHECKS = ["memcheck", "initcheck", "synccheck", "racecheck", "fence"]
+HANG, HANG_SECONDS = "host_hang", 30
+
+
+def name_of(case):
+    return f"{case['language']}-{case['name']}"
+
+
+def tool_of(case):
+    return "memcheck" if case["check"] == "tests" else case["check"]
+
+
+def gates(folder, suites, *flags):
+    """Run one project whose suites are commands, and give its gates by suite and check."""
+    shutil.copytree(CASES, folder)  # so that findings can be shown with their source
+    tables = (
+        f"[suite.{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+        for name, table in suites.items()
+    )
+    (folder / "gpugate.toml").write_text("\n".join(tables))
+    done = subprocess.run(
+        [sys.executable, "-m", "gpugate", "run", "--json", *flags], cwd=folder, stdout=subprocess.PIPE
+    )
+    return {tuple(gate["id"].split("/")[1:]): gate for gate in json.loads(done.stdout)["gates"]}
+
+
+def through_gpugate(work, cases, programs):
+    suites = {
+        name_of(case): {"command": [*programs[case["language"]], case["name"]], "checks": [tool_of(case)]}
+        for case in cases
+    }
+    for case in cases:
+        suites[name_of(case)]["checks"] += ["fence"] * case["fence"]
+    for language, program in programs.items():
+        twins = [f"{case['name']}_twin" for case in cases if case["language"] == language]
+        suites[f"{language}-twins"] = {"command": [*program, *twins], "checks": CHECKS}
+    # A hang beside other work would be run again alone, so each gets a run to itself.
+    hangs = {name: suites.pop(name) for name in list(suites) if name.endswith(HANG)}
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(gates, work / "all", suites)]
+        for name, table in hangs.items():
+            runs.append(pool.submit(gates, work / name, {name: table | {"checks": [], "timeout": HANG_SECONDS}}, "-j1"))
+    return {key: gate for run in runs for key, gate in run.result().items()}
+
+
+def said(gate):
+    kinds = dict.fromkeys(finding["kind"] for finding in gate["findings"])
+    reason = ", ".join(kinds) or gate["cause"]
+    return f"{gate['verdict']} ({reason})" if reason else gate["verdict"]
+
+
+def mistakes(case, judged):
+    name = name_of(case)
+    gate = judged[name, case["check"]]
+    if (gate["verdict"], gate["cause"]) != (case["verdict"], case.get("cause")):
+        yield f"{name}: {said(gate)}, where {case['verdict']} {case.get('cause', '')} is right: {gate['detail']}"
+    if "kind" in case:
+        findings = judged[name, tool_of(case)]["findings"]
+        if [finding["kind"] for finding in findings] != [case["kind"]]:
+            yield f"{name}: {said(judged[name, tool_of(case)])}, where one {case['kind']} is right"
+        elif findings[0]["kernel"] and not findings[0]["source"]:
+            yield f"{name}: no source line for {findings[0]['file']}:{findings[0]['line']}"
+    if case["fence"] and not judged[name, "fence"]["findings"]:
+        yield f"{name}: the fence says {said(judged[name, 'fence'])}"
+
+
+def bare(case, program):
+    """The sanitizer with no flag but the tool's name."""
+    command = ["compute-sanitizer", "--tool", tool_of(case), *program, case["name"]]
+    done = subprocess.run(command, cwd=CASES, capture_output=True, text=True, errors="replace")
+    reported = re.search(r"SUMMARY: [1-9]", done.stdout)
+    return "red" if done.returncode else "**green**, with a report" if reported else "**green**"
+
+
+def ctest(folder, tool, cases, programs):
+    """`ctest -T memcheck` as its manual sets it up. Its exit status ignores defects, so a test's result decides."""
+    folder.mkdir()
+    tests = (f"add_test({name_of(c)} {' '.join(map(json.dumps, programs[c['language']]))} {c['name']})" for c in cases)
+    head = ["cmake_minimum_required(VERSION 3.22)", "project(gauntlet NONE)", "include(CTest)"]
+    (folder / "CMakeLists.txt").write_text("\n".join([*head, *tests, ""]))
+    sanitizer = f"-DMEMORYCHECK_COMMAND={shutil.which('compute-sanitizer')}"
+    settings = [sanitizer, "-DMEMORYCHECK_TYPE=CudaSanitizer", f"-DMEMORYCHECK_COMMAND_OPTIONS=--tool {tool}"]
+    subprocess.run(["cmake", ".", *settings], cwd=folder, check=True, capture_output=True)
+    output = subprocess.run(["ctest", "-T", "memcheck", "-j", "6"], cwd=folder, capture_output=True, text=True).stdout
+    passed = set(re.findall(r"#\d+: (\S+) \.* +Passed", output))
+    defects = set(re.findall(r"#\d+: (\S+) \.* +Defects", output))
+    return {
+        name: "red" if name not in passed else "**green**, with a report" if name in defects else "**green**"
+        for name in map(name_of, cases)
+    }
+
+
+def through_peers(work, cases, programs):
+    cases = [case for case in cases if case["name"] != HANG]
+    with ThreadPoolExecutor(12) as pool:
+        by_tool = [
+            pool.submit(ctest, work / tool, tool, [case for case in cases if tool_of(case) == tool], programs)
+            for tool in dict.fromkeys(map(tool_of, cases))
+        ]
+        plain = list(pool.map(lambda case: bare(case, programs[case["language"]]), cases))
+    by_ctest = {name: word for tool in by_tool for name, word in tool.result().items()}
+    return {name_of(case): [word, by_ctest[name_of(case)]] for case, word in zip(cases, plain, strict=True)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and leave it")
+    arguments = parser.parse_args()
+    listing = tomllib.loads((CASES / "cases.toml").read_text())
+    cases = listing["case"]
+    with tempfile.TemporaryDirectory() as temporary:
+        work = (arguments.keep or Path(temporary)).resolve()
+        work.mkdir(exist_ok=True)
+        programs = {language: [sys.executable, str(CASES / file)] for language, file in listing["programs"].items()}
+        programs["cuda"] = [str(work / "cuda_cases")]
+        source = CASES / listing["programs"]["cuda"]
+        subprocess.run(["nvcc", "-lineinfo", "-arch=native", "-o", *programs["cuda"], source], check=True)
+        judged = through_gpugate(work, cases, programs)
+        peers = through_peers(work, cases, programs) if arguments.peers else {}
+
+    print("| Case | Check | gpugate | Fence |" + " Bare sanitizer | `ctest -T memcheck` |" * arguments.peers)
+    print("| --- " * (4 + 2 * arguments.peers) + "|")
+    for case in cases:
+        name = name_of(case)
+        fence = said(judged[name, "fence"]) if case["fence"] else ""
+        others = peers.get(name, ["", ""] * arguments.peers)
+        print("|", " | ".join([name, case["check"], said(judged[name, case["check"]]), fence, *others]), "|")
+    wrong = [line for case in cases for line in mistakes(case, judged)]
+    twins = [gate for (suite, _), gate in judged.items() if suite.endswith("-twins")]
+    wrong += [f"{gate['id']}: {said(gate)}: {gate['detail']}" for gate in twins if gate["verdict"] != "passed"]
+    print(*wrong, f"{len(cases)} cases and their twins: {len(wrong)} wrong", sep="\n")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
