@@ -65,11 +65,6 @@ class Sanitizer(Check):
     def trials(self) -> list[Trial]:
         return [self.canary(self.tool, self.catches)]
 
-    def learn(self, plain: Activity) -> None:
-        # Any driver call may bring a report that is then suppressed, and those must not use up the limit.
-        if "--print-limit" not in sanitizer_flags.parse(self.setting.options.flags):
-            self._flags["--print-limit"] = str(PRINT_LIMIT + min(plain.calls // 2, 100 * PRINT_LIMIT))
-
     def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
         log = self.path(folder / LOGS).replace("%", "%%") + f"/{self.tool}.%p.log"
         prefix = (
@@ -97,6 +92,12 @@ class Memcheck(Sanitizer):
     catches = Kind.INVALID_WRITE
     flags: ClassVar[Flags] = {"--leak-check": "full", "--padding": "1024", "--track-stream-ordered-races": "all"}
 
+    def learn(self, plain: Activity) -> None:
+        # The tool keeps alive the arrays of each Python frame that launches, and reports them as leaks at exit.
+        # Those are suppressed, and must not use up the limit.
+        if self.setting.python_hosted and "--print-limit" not in sanitizer_flags.parse(self.setting.options.flags):
+            self._flags["--print-limit"] = str(PRINT_LIMIT + min(4 * plain.launches, 100 * PRINT_LIMIT))
+
 
 class Initcheck(Sanitizer):
     tool = "initcheck"
@@ -115,7 +116,6 @@ class Racecheck(Sanitizer):
     launch_seconds = 0.006
 
     def learn(self, plain: Activity) -> None:
-        super().learn(plain)
         # An unnamed launch could be of any kernel, with any shared memory.
         if UNKNOWN_KERNEL in plain.kernels or "--kernel-name-exclude" not in self._offered:
             return

@@ -51,7 +51,8 @@ class Attempt(Struct, kw_only=True):
     def _run(self) -> Evidence:
         site, gate, variant = self.site, self.gate, self.gate.variant
         self.evidence = replace(self.evidence, provenance=site.provenance(variant))
-        site.build_folder(variant).mkdir(parents=True, exist_ok=True)
+        if not variant.builds:
+            site.build_folder(variant).mkdir(parents=True, exist_ok=True)
         if gate.check == BUILD:
             self.begin()
             return builds.build(site, variant, self.folder)

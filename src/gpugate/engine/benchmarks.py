@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from gpugate.engine import source
 from gpugate.engine.builds import build
-from gpugate.engine.cache import empty
 from gpugate.engine.canaries import set_up
 from gpugate.engine.git import git, require_commit
 from gpugate.engine.site import Site
@@ -29,6 +28,7 @@ MAX_OUTPUT = 8 << 20
 
 def measure(site: Site, gate: Gate, benchmark: Benchmark, folder: Path, evidence: Evidence) -> Evidence:
     old = _checkout(site, benchmark.baseline_ref, benchmark.baseline, folder) if benchmark.baseline_ref else site
+    old.build_folder(benchmark.baseline).mkdir(parents=True, exist_ok=True)
     sides = {"baseline": (old, benchmark.baseline), "candidate": (site, gate.variant)}
     checks = {name: set_up(place, replace(gate, variant=variant)) for name, (place, variant) in sides.items()}
     samples: dict[str, list[dict[str, tuple[float, ...]]]] = {name: [] for name in sides}
@@ -76,7 +76,6 @@ def _checkout(site: Site, ref: str, variant: Variant, logs: Path) -> Site:
     files = tuple(source.walk(root))
     project = Project(root=root, files=files, run=site.project.run)
     old = replace(site, project=project, state=root / source.STATE, once=Once(), use_cache=False)
-    empty(old.build_folder(variant))
     if variant.builds:
         gate = Gate(id=f"{variant.name}/{BUILD}", variant=variant, check=BUILD)
         built = judge(gate, build(old, variant, logs / "baseline-build"), (), date.today())

@@ -18,7 +18,7 @@ from gpugate.model.step import Step
 from gpugate.model.words import Cause, Kind
 
 PLUGIN = Path(__file__).with_name("pytest_plugin")
-MAX_RESTARTS = 20
+MAX_RESTARTS = 10
 _TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 1, 2, 5
 
 

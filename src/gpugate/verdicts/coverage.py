@@ -59,7 +59,8 @@ def _shortfalls(
         yield unrun, Obstacle(Cause.ALL_SKIPPED, f"all {len(tests)} skipped: {tests[0].message}")
 
     if gate.device and evidence.witnessed and not any(process.activity.launches for process in processes):
-        if readings and all(reading.refusal for reading in readings):
+        untouched = not any(process.activity.calls for process in processes)
+        if untouched and readings and all(reading.refusal for reading in readings):
             yield unrun, next(reading.refusal for reading in readings if reading.refusal)
         yield unrun, Obstacle(Cause.NO_KERNEL, "the witness saw no kernel launch")
     for reading in readings:

@@ -102,7 +102,7 @@ def _judge_suite(
         first = status.findings[0]
         return _failed(status, first.message, failures[0][1] if failures else None)
     if failures:
-        return _failed(status, listed(dict.fromkeys(line for line, _ in failures)), failures[0][1])
+        return _failed(status, listed(dict.fromkeys(line for line, _ in failures), 3), failures[0][1])
     lacking = shortfall(gate, suite, evidence, tests, part)
     return short(status, *lacking) if lacking else status
 

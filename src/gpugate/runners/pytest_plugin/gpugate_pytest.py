@@ -125,7 +125,7 @@ class Recorder:
                 outcome = {"outcome": "failed", "message": f"it left its CUDA context dead, with error {error}"}
             self.record("ended", test=item.nodeid, seconds=sum(report.duration for report in self.reports), **outcome)
         spent = error in STICKY_ERRORS or sum(self.log_sizes.values()) > FLOOD
-        if spent and not hasattr(item.config, "workerinput"):
+        if spent and not item.session.shouldfail and not hasattr(item.config, "workerinput"):
             self.record("spent")
             item.session.shouldstop = "gpugate runs the other tests in a new process"
 

@@ -1,0 +1,247 @@
+"""pytest suites through the whole product, on the stand-in device."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+SUITE = "default/s"
+
+
+def suite(project, tests, *settings, checks='["memcheck"]'):
+    project.config("\n".join(["[suite.s]", 'pytest = ["tests"]', f"checks = {checks}", *settings]))
+    project.write("tests/test_a.py", "import os, sys, time, subprocess, pytest, fakegpu\n" + tests)
+    return project
+
+
+def launching(*kernels):
+    return "".join(f"def test_{kernel}(): fakegpu.launch('{kernel}')\n" for kernel in kernels)
+
+
+CHECKED = "'LD_AUDIT' in os.environ and 'GPUGATE_LINE_INFO' in os.environ"
+
+
+def test_a_clean_suite_passes_every_check(gpu_project):
+    checks = '["memcheck", "initcheck", "racecheck", "synccheck", "fence"]'
+    judged = suite(gpu_project, launching("fill", "shared_sum"), checks=checks).run()
+    assert set(judged.verdicts.values()) == {"passed"}, judged
+    assert (judged.code, len(judged.verdicts)) == (0, 6)
+    memcheck = judged[f"{SUITE}/memcheck"]
+    assert memcheck["kernels"] == {"fill": 1, "shared_sum": 1}
+    assert (memcheck["counts"]["ran"], memcheck["counts"]["launched"]) == (2, 2)
+    assert memcheck["provenance"][0]["sanitizer"] and memcheck["provenance"][0]["gpu"]
+    assert list(judged[f"{SUITE}/racecheck"]["kernels_left_out"]) == ["fill"]
+
+
+def test_a_finding_names_its_test_and_line_and_can_be_reproduced_alone(gpu_project):
+    gpu_project.write("src/a.cu", "one\ntwo\nthree\n")
+    gpu_project.env["FAKEGPU_SOURCE"] = f"{gpu_project.root}/src/a.cu:2"
+    judged = suite(gpu_project, launching("before", "oob_write", "after")).run()
+    gate = judged[f"{SUITE}/memcheck"]
+    [finding] = gate["findings"]
+    assert judged.code == 1
+    assert (finding["kind"], finding["file"], finding["line"]) == ("invalid-write", "src/a.cu", 2)
+    assert finding["test"] == "tests/test_a.py::test_oob_write"
+    assert {"number": 2, "text": "two"} in finding["source"]
+    assert gate["tests"][2]["outcome"] == "passed"
+
+    before = (gpu_project.root / "gate-results/status.json").read_bytes()
+    alone = gpu_project.judged(*finding["reproduce"][1:])
+    assert alone.code == 1, shlex.join(finding["reproduce"])
+    assert [test["id"] for test in alone[f"{SUITE}/memcheck"]["tests"]] == [finding["test"]]
+    assert (gpu_project.root / "gate-results/status.json").read_bytes() == before
+
+
+def test_one_test_alone_never_makes_the_whole_green(gpu_project):
+    judged = suite(gpu_project, launching("a", "b")).run("--test", "tests/test_a.py::test_a")
+    assert (judged.code, judged.json["ok"]) == (0, False)
+    assert gpu_project.run("--test", "tests/test_a.py::test_absent").code == 3
+
+
+@pytest.mark.parametrize(
+    ("tests", "settings", "plain", "checked"),
+    [
+        ("def test_a(): pytest.skip('no GPU')", (), "did-not-run all-skipped", "did-not-run all-skipped"),
+        ("pytest.importorskip('absent')", (), "did-not-run all-skipped", "did-not-run all-skipped"),
+        ("", (), "did-not-run no-tests", "did-not-run no-tests"),
+        ("def test_a(): pass", (), "did-not-run no-kernel", "did-not-run no-cuda-call"),
+        ("def test_a(): fakegpu.touch()", (), "did-not-run no-kernel", "did-not-run no-kernel"),
+        ("import absent", (), "failed", "failed"),
+        (launching("a") + "def test_b(): assert False", (), "failed", "failed"),
+        (launching("a") + "def test_b(): fakegpu.touch(); os._exit(0)", (), *["incomplete missing-tests"] * 2),
+        (launching("a") + "def test_b(): pytest.exit('bye', 0)", (), *["incomplete missing-tests"] * 2),
+        (launching("a") + "import atexit; atexit.register(os._exit, 3)", (), "failed", "failed"),
+        (launching("a"), ['require = ["*::test_b"]'], *["incomplete missing-tests"] * 2),
+        (launching("a") + "def test_b(): pytest.skip()", ['require = ["*_b"]'], *["incomplete missing-tests"] * 2),
+        (launching("a") + "def test_b(): pytest.skip()", ["max_skips = 0"], *["incomplete missing-tests"] * 2),
+        (launching("a") + "def test_b(): pytest.skip()", ["max_skips = 1"], "passed", "passed"),
+        (launching("a") + "@pytest.mark.xfail\ndef test_b(): fakegpu.launch('b'); 1/0", (), "passed", "passed"),
+        (
+            launching("a") + f"@pytest.mark.skipif({CHECKED}, reason='slow')\n" + launching("b"),
+            (),
+            "passed",
+            "incomplete missing-tests",
+        ),
+        (launching("a") + f"def test_b(): {CHECKED} or fakegpu.launch('b')", (), "passed", "incomplete missing-tests"),
+        (launching("a") + f"if not ({CHECKED}):\n  " + launching("b"), (), "passed", "incomplete missing-tests"),
+        ("def test_a(): subprocess.run(['fakegpu-launch', 'a'])", (), "passed", "passed"),
+        ("def test_a(): subprocess.run(['fakegpu-launch', 'oob_write'])", (), "passed", "failed"),
+        (launching("api_error"), (), "passed", "failed"),
+        (launching("api_error"), ["expect_api_errors = true"], "passed", "passed"),
+        (launching("leak"), (), "passed", "failed"),
+        (launching("a", "b", "c"), ["workers = 2"], "passed", "passed"),
+    ],
+)
+def test_verdicts(gpu_project, tests, settings, plain, checked):
+    judged = suite(gpu_project, tests + "\n", *settings).run()
+    assert judged.verdicts == {f"{SUITE}/tests": plain, f"{SUITE}/memcheck": checked}, judged
+
+
+@pytest.mark.parametrize(
+    ("env", "plain", "checked"),
+    [
+        ({"FAKEGPU_SANITIZER": "wsl2"}, "passed", "did-not-run wsl2-debugger-interface"),
+        ({"FAKEGPU_SANITIZER": "blind"}, "passed", "did-not-run canary-missed"),
+        ({"FAKEGPU_DRIVER": "stub"}, "did-not-run no-driver", "did-not-run no-driver"),
+        ({"CUDA_VISIBLE_DEVICES": ""}, "did-not-run no-device", "did-not-run no-device"),
+    ],
+)
+def test_a_machine_that_refuses(gpu_project, env, plain, checked):
+    tools = ("memcheck", "initcheck", "synccheck", "racecheck")
+    judged = suite(gpu_project, launching("a"), checks=list(tools)).run(**env)
+    assert judged.verdicts == {f"{SUITE}/tests": plain} | {f"{SUITE}/{tool}": checked for tool in tools}, judged
+    assert judged.code == 3
+    assert all(judged[f"{SUITE}/memcheck"][key] for key in ("detail", "remedy"))
+    assert judged[f"{SUITE}/memcheck"]["findings"] == []
+
+
+def test_the_fence_checks_where_the_sanitizer_is_refused(gpu_project):
+    suite(gpu_project, launching("before", "overrun", "after"), checks='["memcheck", "fence"]')
+    judged = gpu_project.run(FAKEGPU_SANITIZER="wsl2")
+    [finding] = judged[f"{SUITE}/fence"]["findings"]
+    assert (finding["kernel"], finding["test"]) == ("overrun", "tests/test_a.py::test_overrun")
+    assert [test["outcome"] for test in judged[f"{SUITE}/fence"]["tests"]] == ["passed", "failed", "passed"]
+    assert "fence" in judged[f"{SUITE}/memcheck"]["remedy"]
+
+
+def test_a_hang_fails_the_plain_run_and_leaves_a_check_incomplete(gpu_project):
+    tests = launching("a") + "def test_hangs(): fakegpu.touch(); time.sleep(600)\n"
+    judged = suite(gpu_project, tests, "timeout = 6", "memcheck = { timeout_factor = 1 }").run("-j1")
+    assert judged.verdicts == {f"{SUITE}/tests": "failed", f"{SUITE}/memcheck": "incomplete timeout"}, judged
+    assert all("test_hangs" in gate["detail"] for gate in judged.json["gates"])
+
+
+@pytest.mark.parametrize("fault", ["fakegpu.launch('poison')", "fakegpu.touch(); os.abort()"])
+def test_a_fault_that_ends_the_process_or_its_context_spares_later_tests(gpu_project, fault):
+    tests = f"def test_fault(): {fault}\n" + launching("after")
+    judged = suite(gpu_project, tests).run(FAKEGPU_STICKY="poison")
+    for gate in judged.json["gates"]:
+        assert gate["verdict"] == "failed"
+        assert gate["tests"][1] | {"seconds": 0, "calls": 0} == {
+            "id": "tests/test_a.py::test_after",
+            "outcome": "passed",
+            "launches": 1,
+            "seconds": 0,
+            "calls": 0,
+        }
+
+
+def test_what_is_left_out_is_counted_with_its_reason(gpu_project):
+    tests = "@pytest.mark.gpugate_leave_out('memcheck', reason='too big')\n" + launching("oob_write")
+    tests += launching("a", "oob_read", "misaligned") + "def test_host(): pass\n"
+    settings = 'memcheck = { select = ["-k", "not misaligned"], leave_out = { "*oob_read" = "known" } }'
+    gate = suite(gpu_project, tests, settings).run()[f"{SUITE}/memcheck"]
+    assert gate["verdict"] == "passed", gate
+    assert gate["left_out"] == {
+        "too big": 1,
+        "known": 1,
+        "it is not in the check's `select`": 1,
+        "it never touched CUDA in the plain run": 1,
+    }
+
+
+def test_suppressions_are_counted_and_idle_ones_named(gpu_project):
+    suite(gpu_project, launching("leak"))
+    gpu_project.config('suppressions = "known.toml"\n' + (gpu_project.root / "gpugate.toml").read_text())
+    entry = '[[suppression]]\nname = "{0}"\nkind = "{0}"\nreason = "known"\n'
+    gpu_project.write("known.toml", entry.format("leak") + entry.format("race"))
+    judged = gpu_project.run()
+    assert judged.code == 0, judged
+    assert judged[f"{SUITE}/memcheck"]["suppressed"] == [{"name": "leak", "reason": "known", "count": 1}]
+    assert judged.json["warnings"] == ["The suppression `race` matched nothing."]
+    gpu_project.write("known.toml", entry.format("leak") + "expires = 2020-01-01\n")
+    assert gpu_project.status().code == 1
+
+
+def test_split_and_serial_runs_agree(gpu_project):
+    slow = "@pytest.mark.parametrize('n', range(4))\ndef test_slow(n): fakegpu.launch('a'); time.sleep(1.1)\n"
+    suite(gpu_project, slow + launching("oob_write", "oob_read"))
+    logs = gpu_project.root / "gate-results/gates" / SUITE / "memcheck"
+    seen = []
+    for jobs in (1, 2):
+        judged = gpu_project.run("--jobs", jobs)
+        gate = judged[f"{SUITE}/memcheck"]
+        assert len(list(logs.glob("*/output.log"))) == jobs
+        seen.append((gate["counts"], [(f["kind"], f["test"], f["count"]) for f in gate["findings"]]))
+    assert seen[0] == seen[1]
+    assert len(seen[0][1]) == 2
+
+
+def test_a_finding_is_printed_while_the_suite_still_runs(gpu_project):
+    waits = f"def test_waits():\n  fakegpu.touch()\n  while {CHECKED} and not os.path.exists('go'): time.sleep(.1)\n"
+    process = suite(gpu_project, launching("oob_write") + waits, "timeout = 10").start("run")
+    assert any("found invalid-write" in line for line in process.stderr)
+    gpu_project.write("go", "")
+    process.communicate()
+    assert process.returncode == 1
+
+
+def test_shards_together_cover_the_suite_and_a_lost_one_is_missed(gpu_project):
+    suite(gpu_project, launching("a", "b") + "def test_host(): pass\n")
+    folders = [gpu_project.root.parent / f"shard-{n}" for n in (1, 2, 3)]
+    for n, folder in enumerate(folders, 1):
+        part = gpu_project.run("--shard", f"{n}/3", "--results", folder)
+        assert (part.code, part.json["ok"]) == (0, False), part
+    whole = gpu_project.status(*folders)
+    assert (whole.code, whole[f"{SUITE}/tests"]["counts"]["ran"]) == (0, 3), whole
+    assert set(gpu_project.status(*folders[:2]).verdicts.values()) == {"did-not-run no-evidence"}
+
+
+def test_running_out_of_memory_among_neighbours_is_run_again_alone(project):
+    project.write(
+        "crowd.py",
+        """
+        import pathlib, sys, time
+        mine = pathlib.Path(sys.argv[1])
+        first = not mine.exists()
+        mine.touch()
+        while len(list(mine.parent.glob("*.here"))) < 2: time.sleep(0.05)
+        sys.exit("CUDA error: out of memory" if first else 0)
+        """,
+    )
+    table = '[suite.{0}]\ncommand = ["{{python}}", "crowd.py", "{0}.here"]\ndevice = false\n'
+    project.config(table.format("a") + table.format("b"))
+    judged = project.run("--jobs", 2)
+    assert judged.code == 0, judged
+    assert "run again alone" in judged["default/a/tests"]["notes"][0]
+
+
+def test_processes_are_spread_over_gpus_that_all_stay_visible(gpu_project):
+    gpu_project.write(
+        "wait.sh", 'touch "$CUDA_VISIBLE_DEVICES"; until [ -e 0,1 -a -e 1,0 ]; do sleep .1; done; fakegpu-launch a'
+    )
+    table = '[suite.{0}]\ncommand = ["sh", "wait.sh"]\nchecks = []\ntimeout = 20\n'
+    gpu_project.config(table.format("a") + table.format("b"))
+    assert gpu_project.run("--jobs", 2, FAKEGPU_DEVICES="2").code == 0
+
+
+def test_a_python_without_pytest_is_command_not_found(project):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.root / "env"], check=True)
+    project.config('[variant.v]\npython = "env/bin/python"\n[suite.s]\npytest = []\ndevice = false')
+    assert project.run().verdicts == {"v/s/tests": "did-not-run command-not-found"}
+
+
+def test_a_misspelt_path_is_no_tests(project):
+    project.config('[suite.s]\npytest = ["tsets"]\ndevice = false')
+    assert project.run().verdicts == {f"{SUITE}/tests": "did-not-run no-tests"}
