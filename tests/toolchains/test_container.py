@@ -78,9 +78,10 @@ def test_the_source_is_packed_once(boxed):
 def test_what_the_container_is_allowed(boxed, docker_engine, network, mode):
     boxed.open("container", image=boxed.image, network=network)
     with ThreadPoolExecutor() as pool:
-        pool.submit(boxed.run, "sleep", "600")
-        found = docker_engine.client.api.inspect_container(eventually(docker_engine.containers)[0])
+        running = pool.submit(boxed.run, "sleep", "600")
+        found = eventually(docker_engine.client.containers.list)[0].attrs
         boxed.stop.set()
+    assert running.result().status is None
     assert (found["HostConfig"]["NetworkMode"], found["HostConfig"]["Privileged"], found["Mounts"]) == (mode, False, [])
 
 

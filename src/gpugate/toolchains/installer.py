@@ -67,7 +67,7 @@ def _lay_out(folder: Path) -> None:
     found = list(folder.glob("nvidia/cu[0-9]*/bin"))
     if len(found) != 1:
         raise UsageError(
-            "a toolchain's `packages` must bring the programs of one CUDA release, 13 or later; "
+            "a toolchain's `wheels` must bring the programs of one CUDA release, 13 or later; "
             "the CUDA 12 wheels have no nvcc, so use a container or the host's CUDA for those"
         )
     home = found[0].parent.rename(folder / "cuda")

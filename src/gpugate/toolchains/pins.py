@@ -21,7 +21,7 @@ def check_pins(spec: ToolchainSpec, root: Path) -> None:
     """Raise UsageError if the toolchain could change under us, or disagrees with the lock. Needs no engine."""
     for package in spec.packages:
         if not re.fullmatch(_PINNED_PACKAGE, package):
-            raise UsageError(f"toolchain.{spec.name}.packages: {package!r} is not pinned; write NAME==VERSION")
+            raise UsageError(f"toolchain.{spec.name}.wheels: {package!r} is not pinned; write NAME==VERSION")
     if spec.kind != "container":
         return
     if bool(spec.image) == bool(spec.dockerfile):
