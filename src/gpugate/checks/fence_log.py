@@ -10,20 +10,6 @@ from gpugate.checks.witness import UNKNOWN_KERNEL
 from gpugate.model.evidence import Finding, Obstacle, Reading
 from gpugate.model.words import Cause, Kind
 
-BLIND_SPOTS = (
-    "Reads in the slack between a buffer and its page, and writes there of the byte 0xdb.",
-    "Underruns that read, unless buffers are start-flush; overruns that read, if they are.",
-    "Accesses that jump the unmapped page (2 MiB on most GPUs) and land in another buffer.",
-    "Overruns inside one allocation: a pool's block, a struct, or the padding of a pitched row.",
-    "Shared, local, constant, managed, pinned and `__device__` memory, the device heap, and CUDA arrays.",
-    "Memory that a graph allocates, that the program maps itself, or that comes from a shareable pool.",
-    "Use of a buffer after 4,096 later frees, and races between streams.",
-    "A fault in a kernel that has run for over 2 seconds, if the program ends without waiting for it.",
-    "Uninitialized reads, races, barrier errors and leaks.",
-    "The source line, and whether an access to an unmapped page was a read or a write.",
-)
-"""What a passed fence gate does not rule out."""
-
 _KINDS = {kind.value: kind for kind in Kind}
 
 

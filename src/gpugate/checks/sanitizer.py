@@ -21,6 +21,10 @@ FOUND_ERRORS = 86
 PRINT_LIMIT = 1000  # a report takes about 2 ms, and one fault can have a million threads
 MAX_KERNELS_LEFT_OUT = 200
 
+# Release 2025.3 never lets go of a Python frame that it has recorded. Its arrays then stay allocated, which hides a use
+# after free and fills the card. 2024.3 and 2026.4 do let go; the releases between are untried.
+_KEEPS_PYTHON_FRAMES = r"2025\.|2026\.[1-3]\."
+
 _COMMON: Flags = {
     "--target-processes": "all",
     "--force-blocking-launches": None,  # or a program that exits early takes its fault with it
@@ -73,7 +77,9 @@ class Sanitizer(Check):
             *(word for name in self.kernels_left_out for word in ("--kernel-name-exclude", f"kne={name}")),
             *sanitizer_flags.spelled(self._flags),
         )
-        return replace(super().wrap(folder), prefix=prefix)
+        plain = super().wrap(folder)
+        env = {"GPUGATE_NO_PYTHON_FRAMES": "1"} if re.match(_KEEPS_PYTHON_FRAMES, self.release or "") else {}
+        return replace(plain, prefix=prefix, env=plain.env | env)
 
     def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
         unwritten = Reading(gap=Obstacle(Cause.TRUNCATED, "the sanitizer wrote no log"))
@@ -93,10 +99,9 @@ class Memcheck(Sanitizer):
     flags: ClassVar[Flags] = {"--leak-check": "full", "--padding": "1024", "--track-stream-ordered-races": "all"}
 
     def learn(self, plain: Activity) -> None:
-        # The tool keeps alive the arrays of each Python frame that launches, and reports them as leaks at exit.
-        # Those are suppressed, and must not use up the limit.
+        # Arrays that Python still holds at exit are reported as leaks and suppressed. They must not use up the limit.
         if self.setting.python_hosted and "--print-limit" not in sanitizer_flags.parse(self.setting.options.flags):
-            self._flags["--print-limit"] = str(PRINT_LIMIT + min(4 * plain.launches, 100 * PRINT_LIMIT))
+            self._flags["--print-limit"] = str(PRINT_LIMIT + min(plain.launches, 100 * PRINT_LIMIT))
 
 
 class Initcheck(Sanitizer):
