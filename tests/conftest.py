@@ -9,6 +9,7 @@ from tests.support.project import Project
 
 
 def pytest_configure(config):
+    os.environ["DOCKER_HOST"] = "unix:///nonexistent/docker.sock"  # tests use only an engine that they started
     config.addinivalue_line("markers", "gpu: needs a real GPU, and is the only kind of test that may skip in CI")
 
 

@@ -17,7 +17,7 @@ from gpugate.engine import adhoc, scaffold, selection, workspace
 from gpugate.engine.doctor import examine
 from gpugate.engine.session import Options, check_baselines, open_session
 from gpugate.engine.status import add_to_job_summary, judge_folders
-from gpugate.model.errors import UsageError
+from gpugate.model.errors import UnavailableError, UsageError
 from gpugate.model.names import suggest
 from gpugate.model.plan import Gate
 from gpugate.model.status import Status
@@ -37,6 +37,8 @@ def dispatch(arguments: Namespace) -> int:
         return _COMMANDS[arguments.command](arguments)
     except UsageError as error:
         return _stop(arguments, str(error), ExitStatus.USAGE)
+    except UnavailableError as error:
+        return _stop(arguments, f"{error}. {error.obstacle.cause.remedy}", ExitStatus.UNPROVEN)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitStatus.UNPROVEN

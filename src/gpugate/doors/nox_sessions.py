@@ -81,6 +81,7 @@ class _Call:
         cli.add_running(self._parser)
         self._parser.set_defaults(policy=policy, config=config)
         self._stop = Event()
+        self._progress = Progress(sys.stderr)
         self._session: Session | None = None
         self._last_line = ""
 
@@ -95,8 +96,7 @@ class _Call:
         chosen = selection.with_needs(plan, [gate for gate in gates if gate.id in ours])
         check_baselines(self._here.root, chosen)
         run = self._open(arguments)
-        with common.stopping_on_signals(self._stop) as caught, Progress(sys.stderr) as progress:
-            run.show(progress)
+        with common.stopping_on_signals(self._stop) as caught, self._progress:
             part = run.run(chosen)
         whole = run.judge()
         self._remember(whole)
@@ -118,7 +118,7 @@ class _Call:
     def _open(self, arguments: argparse.Namespace) -> Session:
         if self._session is None:
             stack = ExitStack()
-            opened = open_session(self._here, common.options_of(arguments), Progress(sys.stderr), self._stop)
+            opened = open_session(self._here, common.options_of(arguments), self._progress, self._stop)
             self._session = stack.enter_context(opened)
             atexit.register(stack.close)
             # After nox's own summary, so that the verdict on the whole plan is the last line.

@@ -15,7 +15,7 @@ from gpugate.engine.suites import SuiteRun
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Evidence, Finding
 from gpugate.model.job import Share
-from gpugate.model.plan import BUILD, TESTS, Gate
+from gpugate.model.plan import BUILD, TESTS, CheckOptions, Gate
 from gpugate.model.words import Cause, Verdict
 from gpugate.verdicts.canary import doubt
 from gpugate.verdicts.judge import judge
@@ -60,6 +60,9 @@ class Attempt(Struct, kw_only=True):
         with suppress(UnavailableError):  # only to start them beside the build, whose failure is told first
             if gate.device:
                 site.device(variant)
+                # CUDA starts one process at a time, and every check waits for the plain run, so that goes first.
+                first = replace(gate, check=TESTS, options=CheckOptions())
+                prove(site, first, set_up(site, first))
             prove(site, gate, set_up(site, gate))
         for name in needs(gate):
             if name.endswith(f"/{BUILD}"):

@@ -30,7 +30,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
 
     def changes_since(self, last: "Recipe") -> str:
         parts = [
-            f"the {name}"
+            f"`{name}`"
             for name in ("toolchain", "command", "cmake", "python")
             if getattr(self, name) != getattr(last, name)
         ]

@@ -156,10 +156,6 @@ class Session:
         )
         self.folder = writer.folder
 
-    def show(self, progress: Progress) -> None:
-        """Report what follows here."""
-        self._progress, self._site = progress, replace(self._site, say=progress.say)
-
     def run(self, gates: Sequence[Gate]) -> Status:
         """Run these gates, unless this session already has, and judge them alone."""
         selected = tuple(dict.fromkeys((*self._run.selected, *(gate.id for gate in gates))))

@@ -22,13 +22,14 @@ class Progress:
         self._running: dict[str, float] = {}  # replaced and never changed, so that drawing needs no lock
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._beater = threading.Thread(target=self._beat, daemon=True)
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
         if self._stream.isatty() and os.environ.get("TERM") != "dumb":
             self._live = self._start_live()
         else:
+            self._closed.clear()
+            self._beater = threading.Thread(target=self._beat, daemon=True)
             self._beater.start()
         return self
 
@@ -36,6 +37,7 @@ class Progress:
         self._closed.set()
         if self._live:
             self._live.stop()
+            self._live = None
         else:
             self._beater.join()
 
