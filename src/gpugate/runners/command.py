@@ -3,7 +3,7 @@
 from gpugate.model.evidence import Ending, Outcome, Process, TestResult, combined
 from gpugate.model.job import OUTPUT, Job, JobResult, Timeline, described, tail
 from gpugate.model.step import Step
-from gpugate.runners.googletest import with_cases
+from gpugate.runners import googletest
 
 _OUTPUT_SEARCHED = 1 << 20
 
@@ -15,10 +15,13 @@ def run(job: Job) -> JobResult:
     ended = job.run(Step(command=command, log=log, timeout=job.timeout, env=wrapping.env, prepend=wrapping.prepend))
     seen = job.harness.observe(job.folder, ended.status, Timeline(otherwise=name))
     activity = combined(seen.activity.values())
+    output = tail(log, _OUTPUT_SEARCHED)
     if ended.ending is not Ending.EXITED:
         outcome, message = Outcome.UNFINISHED, ""
     elif seen.status:
         outcome, message = Outcome.FAILED, described(seen.status)
+    elif googletest.ran_no_case(output):
+        outcome, message = Outcome.SKIPPED, googletest.NO_CASE
     else:
         outcome, message = Outcome.PASSED, ""
     test = TestResult(
@@ -35,7 +38,7 @@ def run(job: Job) -> JobResult:
         output=tail(log),
         tests=(test,),
         activity=activity,
-        readings=with_cases(seen.readings, tail(log, _OUTPUT_SEARCHED)),
+        readings=googletest.with_cases(seen.readings, output),
         instrumented=seen.instrumented,
     )
     return JobResult(processes=(process,), collected=(name,))

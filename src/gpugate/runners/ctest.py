@@ -1,11 +1,11 @@
 """Runs a build's CTest tests, each under the check, and records each as a process of its own."""
 
 import re
-from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
 
 import msgspec
+from msgspec.structs import replace
 
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Ending, Exit, Outcome, Process, TestResult, combined
@@ -14,164 +14,192 @@ from gpugate.model.names import matches_test
 from gpugate.model.plan import Words
 from gpugate.model.step import Step
 from gpugate.model.words import Cause
-from gpugate.runners.ctest_file import Change, quoted, render
-from gpugate.runners.googletest import with_cases
+from gpugate.runners import ctest_file, googletest
+from gpugate.runners.ctest_file import Listing, Test
+from gpugate.runners.ctest_report import Result, read_results
 
 OLDEST = (3, 22)  # for ENVIRONMENT_MODIFICATION
-_WHOLE = 1 << 26
+BEFORE_CUDA = "it ended before it used CUDA"
+_WHOLE, _KEPT_OF_A_TEST, _MESSAGE = 1 << 28, 1 << 18, 4000
+_FILE = "CTestTestfile.cmake"
+_FIXTURES = ("FIXTURES_SETUP", "FIXTURES_CLEANUP")
+# The options that say how to run. All others say what to run, and have done their work in the listing.
+_OF_RUNNING = re.compile(r"-[jC]|--(parallel|repeat|resource-spec|stop-on|schedule|test-load|build-config)")
 
 
-class Property(msgspec.Struct):
-    name: str
-    value: Any
-
-
-class Test(msgspec.Struct):
-    name: str
-    command: Words = ()
-    properties: tuple[Property, ...] = ()
-
-    def get(self, name: str) -> Any:
-        return next((found.value for found in self.properties if found.name == name), None)
-
-
-class Listing(msgspec.Struct):
-    tests: tuple[Test, ...] = ()
+class Arguments(msgspec.Struct, frozen=True):
+    listing: Words
+    running: Words
+    folder: str | None
+    timeout: float | None
 
 
 def run(job: Job) -> JobResult:
-    arguments, build = _without("--test-dir", (*job.suite.args, *job.select))
-    build = str(Path(job.toolchain.path(Path())) / build) if build else job.toolchain.path(job.build)
-    arguments, default_timeout = _without("--timeout", arguments)
-    lister, tests = _list(job, build, arguments)
-    if not tests:
-        return JobResult(processes=(lister,))
+    _require_a_recent_ctest(job)
+    arguments = _sorted_out(job.suite.args, job.select)
+    build = job.toolchain.path(job.build)
+    if arguments.folder:
+        build = str(PurePosixPath(job.toolchain.path(Path()), arguments.folder))
+    custom = f"include({ctest_file.quoted(f'{build}/CTestCustom.cmake')} OPTIONAL)\n"
+    (job.folder / "CTestCustom.cmake").write_text(custom, encoding="utf-8")
+    lister, listed = _list(job, build, _sorted_out(job.suite.args).listing)
+    tests = _by_id(listed)
+    if job.select and tests:
+        # A second -R would replace the suite's own, and `select` may only narrow.
+        lister, listed = _list(job, build, arguments.listing)
+        selected = {(test.name, test.command) for test in listed}
+        collected = [name for name, test in tests.items() if (test.name, test.command) in selected]
+    else:
+        collected = list(tests)
 
     index, count = job.share.shard or (1, 1)
-    ours = set(sorted(tests)[index - 1 :: count])
-    elsewhere = tuple(name for name in tests if name not in ours)
-    left_out = {name: why for name in tests for glob, why in job.leave_out.items() if matches_test(name, glob)}
-    ours &= set(tests if job.share.only is None else job.share.only)
-    ours -= {*job.share.without, *left_out}
-    support = _support(tests, ours)
-    folders = {name: job.folder / f"test-{number}" for number, name in enumerate(tests, 1) if name in ours}
-    changes = [
-        Change(
-            name=name,
-            program=next(iter(test.command), None),
-            wrapping=job.harness.wrap(folders[name], keep_status=True) if name in ours else Wrapping(),
-            timeout=float(test.get("TIMEOUT") or default_timeout or 0) * job.timeout_factor,
-            disabled=name not in ours and name not in support,
-        )
-        for name, test in tests.items()
-    ]
-    (job.folder / "CTestTestfile.cmake").write_text(render(build, changes), encoding="utf-8")
-    custom = f"include({quoted(f'{build}/CTestCustom.cmake')} OPTIONAL)\n"
-    (job.folder / "CTestCustom.cmake").write_text(custom, encoding="utf-8")
-    if any(tests[name].get("RUN_SERIAL") or tests[name].get("RESOURCE_LOCK") for name in ours | support):
-        job.run_alone()
-
-    report, log = job.folder / "ctest.xml", job.folder / OUTPUT
-    command = (
-        *("ctest", "--test-dir", job.toolchain.path(job.folder), *arguments),
-        *("--output-junit", job.toolchain.path(report), "--test-output-size-passed", "65536"),
-        *(("--parallel", str(job.suite.workers)) if job.suite.workers else ()),
+    shard = set(sorted(collected)[index - 1 :: count])
+    left_out = {name: why for name in collected for glob, why in job.leave_out.items() if matches_test(name, glob)}
+    ours = shard.intersection(shard if job.share.only is None else job.share.only) - {*job.share.without, *left_out}
+    processes = _run(job, build, arguments, tests, ours) if ours else [lister]
+    results = [test for process in processes for test in process.tests]
+    if len(ours) == len(collected) and {test.message for test in results} == {BEFORE_CUDA}:
+        raise UnavailableError(Cause.NO_CUDA_CALL, "every test ended before it used CUDA")
+    return JobResult(
+        processes=tuple(processes),
+        collected=tuple(collected),
+        left_out=left_out,
+        elsewhere=tuple(name for name in collected if name not in shard),
     )
-    ended = job.run(Step(command=command, log=log, timeout=job.timeout, env={"CTEST_PROGRESS_OUTPUT": "0"}))
-    results = _results(report, tail(log, _WHOLE), ended)
-    processes = [
-        _process(job, tests[name], folders.get(name), *results[name])
-        for name in tests
-        if name in results and (name in ours or (name in support and results[name][1] is not Outcome.PASSED))
-    ]
-    explained = any(outcome in (Outcome.FAILED, Outcome.UNFINISHED) for _, outcome, _ in results.values())
-    complaint = f"ctest: {described(ended.status)}" if ended.status and not explained else None
-    # The test that hung is on record with the deadline, where there is one.
-    own_exit = Exit(Ending.EXITED, None, ended.seconds) if explained and ended.ending is Ending.TIMEOUT else ended
-    processes.append(Process(command=command, exit=own_exit, output=tail(log), complaint=complaint))
-    return JobResult(processes=tuple(processes), collected=tuple(tests), left_out=left_out, elsewhere=elsewhere)
 
 
-def _without(option: str, arguments: Words) -> tuple[Words, str | None]:
-    if option not in arguments[:-1]:
-        return arguments, None
-    at = arguments.index(option)
-    return arguments[:at] + arguments[at + 2 :], arguments[at + 1]
-
-
-def _list(job: Job, build: str, arguments: Words) -> tuple[Process, dict[str, Test]]:
-    log = job.folder / "listing.log"
+def _require_a_recent_ctest(job: Job) -> None:
+    log = job.folder / "version.txt"
     job.run(Step(command=("ctest", "--version"), log=log, timeout=job.timeout))
     version = re.search(r"version (\d+)\.(\d+)", tail(log))
     if version and (int(version[1]), int(version[2])) < OLDEST:
         raise UnavailableError(Cause.NO_TOOLCHAIN, f"ctest {version[0]} is older than {OLDEST[0]}.{OLDEST[1]}")
-    command = ("ctest", "--test-dir", build, *arguments, "--show-only=json-v1")
-    ended = job.run(Step(command=command, log=log, timeout=job.timeout))
-    document = re.search(r"^\{$.*^\}$", tail(log, _WHOLE), re.DOTALL | re.MULTILINE)
-    tests = msgspec.json.decode(document[0], type=Listing).tests if document else ()
-    output = "no test in the build folder matches" if document else tail(log)
-    return Process(command=command, exit=ended, output=output), {test.name: test for test in tests}
 
 
-def _support(tests: dict[str, Test], ours: set[str]) -> set[str]:
-    """Fixtures and whatever our tests depend on. They run even when they are not ours to check."""
-    support = {name for name, test in tests.items() if test.get("FIXTURES_SETUP") or test.get("FIXTURES_CLEANUP")}
-    waiting = list(ours)
-    while waiting:
-        name = waiting.pop()
-        # A clean-up "depends" on every test of its fixture, but only for its place in the order.
-        needed = set() if tests[name].get("FIXTURES_CLEANUP") else set(tests[name].get("DEPENDS") or ())
-        waiting += (needed & tests.keys()) - support
-        support |= needed & tests.keys()
-    return support - ours
-
-
-def _results(report: Path, console: str, ended: Exit) -> dict[str, tuple[Exit, Outcome, str]]:
-    """Each test's end, outcome and output. CTest writes its report only if it ends by itself."""
-    results = {}
-    for name in re.findall(r"^ *Start +\d+: (.*)$", console, re.MULTILINE):
-        results[name] = Exit(ended.ending, None, ended.seconds), Outcome.UNFINISHED, ""
-    for name, word in re.findall(r"Test +#\d+: (.*?) \.*(?:\*\*\*| +)(Passed|Failed|Skipped|Exception)", console):
-        outcome = {"Passed": Outcome.PASSED, "Skipped": Outcome.SKIPPED}.get(word, Outcome.FAILED)
-        results[name] = Exit(Ending.EXITED, None, 0), outcome, ""
-    if ended.ending is not Ending.EXITED or not report.exists():
-        return results
-    results.clear()
-    late = set(re.findall(r"^\s+\d+ - (.*) \(Timeout\)", console, re.MULTILINE))
-    for case in ElementTree.fromstring(report.read_text(encoding="utf-8", errors="replace")).iter("testcase"):
-        name, state, output = case.get("name", ""), case.get("status"), case.findtext("system-out") or ""
-        why = "".join(skipped.get("message", "") for skipped in case.iter("skipped"))
-        if name in late:
-            ending, outcome = Ending.TIMEOUT, Outcome.UNFINISHED
-        elif state == "disabled" or why.startswith("SKIP_"):
-            ending, outcome = Ending.EXITED, Outcome.SKIPPED
+def _sorted_out(words: Words, more: Words = ()) -> Arguments:
+    end = words.index("--") if "--" in words else len(words)  # what follows is for the tests themselves
+    options: list[list[str]] = []
+    for word in (*words[:end], *more):
+        if word.startswith("-") or not options:
+            options.append(word.split("=", 1) if word.startswith(("--test-dir=", "--timeout=")) else [word])
         else:
-            ending, outcome = Ending.EXITED, Outcome.PASSED if state == "run" else Outcome.FAILED
-        # Tests of two folders can share a name. Then the worse speaks for both.
-        if name not in results or results[name][1] is Outcome.PASSED or outcome is Outcome.FAILED:
-            results[name] = Exit(ending, None, float(case.get("time", 0))), outcome, f"{output}{why}"
-    return results
-
-
-def _process(job: Job, test: Test, folder: Path | None, ended: Exit, outcome: Outcome, output: str) -> Process:
-    result = TestResult(id=test.name, outcome=outcome, seconds=ended.seconds)
-    message = "" if outcome is Outcome.PASSED else output[-4000:]
-    if folder is None or test.get("DISABLED"):
-        return Process(command=test.command, exit=ended, tests=(msgspec.structs.replace(result, message=message),))
-    seen = job.harness.observe(folder, 0, Timeline(otherwise=test.name))
-    activity = combined(seen.activity.values())
-    if seen.status is None and ended.ending is Ending.EXITED:
-        # The tool puts its own status in place of the program's when that never calls CUDA.
-        outcome, message = Outcome.SKIPPED, "it ended before it used CUDA"
-    result = msgspec.structs.replace(
-        result, outcome=outcome, message=message, calls=activity.calls, launches=activity.launches
+            options[-1].append(word)
+    if any(name.startswith("--preset") for name, *_ in options):
+        # Before 3.30, a test preset wins over --test-dir, and would run whatever lies in its own folder.
+        raise UnavailableError(Cause.NO_TESTS, "a test preset cannot be used; select with -L or -R")
+    taken = {name: values[0] for name, *values in options if name in ("--test-dir", "--timeout") and values}
+    timeout = taken.get("--timeout")
+    if timeout and not re.fullmatch(r"\d+(\.\d*)?", timeout):
+        raise UnavailableError(Cause.NO_TESTS, f"ctest's --timeout takes seconds, not `{timeout}`")
+    return Arguments(
+        listing=tuple(word for option in options if option[0] not in taken for word in option),
+        running=(*(word for option in options if _OF_RUNNING.match(option[0]) for word in option), *words[end:]),
+        folder=taken.get("--test-dir"),
+        timeout=float(timeout) if timeout else None,
     )
+
+
+def _list(job: Job, build: str, arguments: Words) -> tuple[Process, tuple[Test, ...]]:
+    log, folder = job.folder / "listing.txt", job.toolchain.path(job.folder)
+    (job.folder / _FILE).write_text(ctest_file.for_listing(build, folder), encoding="utf-8")
+    command = ("ctest", "--test-dir", folder, *arguments, "--show-only=json-v1")
+    ended = job.run(Step(command=command, log=log, timeout=job.timeout))
+    text = tail(log, _WHOLE)
+    document = re.search(r'^\{\n  "backtraceGraph".*^\}', text, re.DOTALL | re.MULTILINE)
+    said = " ".join((text.replace(document[0], "") if document else text).split())
+    # After an error in one folder's file, CTest may still list the tests that came before it.
+    whole = document if ended.status == 0 and "CMake Error" not in said else None
+    output = said[-_MESSAGE:] or f"no test matches: ctest {' '.join(arguments)}"
+    try:
+        tests = msgspec.json.decode(whole[0], type=Listing).tests if whole else ()
+    except msgspec.DecodeError as error:
+        raise UnavailableError(Cause.TOOL_ERROR, f"CTest's listing is cut short or unreadable: {error}") from None
+    return Process(command=command, exit=ended, output=output), tests
+
+
+def _by_id(tests: tuple[Test, ...]) -> dict[str, Test]:
+    """Tests of two folders can share a name. The second is then `NAME #2`."""
+    found: dict[str, Test] = {}
+    for test in tests:
+        name, count = test.name, 1
+        while name in found:
+            count += 1
+            name = f"{test.name} #{count}"
+        found[name] = test
+    return found
+
+
+def _with_support(tests: dict[str, Test], ours: set[str]) -> list[str]:
+    """Our tests, their fixtures and whatever they depend on. Those run even when they are not ours to check."""
+    of_fixture = defaultdict(list)
+    for name, test in tests.items():
+        for fixture in test.get(*_FIXTURES):
+            of_fixture[fixture].append(name)
+    wanted, waiting = set(ours), list(ours)
+    while waiting:
+        test = tests[waiting.pop()]
+        needed = {name for fixture in test.get("FIXTURES_REQUIRED", *_FIXTURES) for name in of_fixture[fixture]}
+        # A clean-up "depends" on every test of its fixture, but only for its place in the order.
+        needed |= set() if test.get("FIXTURES_CLEANUP") else {name for name in test.get("DEPENDS") if name in tests}
+        waiting += needed - wanted
+        wanted |= needed
+    return [name for name in tests if name in wanted]
+
+
+def _run(job: Job, build: str, arguments: Arguments, tests: dict[str, Test], ours: set[str]) -> list[Process]:
+    names = dict(enumerate(_with_support(tests, ours), 1))
+    folders = {name: job.folder / f"test-{number}" for number, name in names.items() if name in ours}
+    wrapped = [
+        (tests[name], job.harness.wrap(folders[name], keep_status=True) if name in ours else Wrapping())
+        for name in names.values()
+    ]
+    text = ctest_file.for_running(build, wrapped, job.timeout_factor, arguments.timeout)
+    (job.folder / _FILE).write_bytes((job.folder / ctest_file.RESOURCES).read_bytes() + text.encode())
+    if any(test.get("RUN_SERIAL", "RESOURCE_LOCK") for test, _ in wrapped):
+        job.run_alone()
+
+    report, log = job.folder / "ctest.xml", job.folder / OUTPUT
+    command = (
+        *("ctest", "--test-dir", job.toolchain.path(job.folder), "--output-junit", job.toolchain.path(report)),
+        *("--test-output-size-passed", str(_KEPT_OF_A_TEST)),
+        *(("--parallel", str(job.suite.workers)) if job.suite.workers else ()),
+        *arguments.running,
+    )
+    ended = job.run(Step(command=command, log=log, timeout=job.timeout))
+    results = {names[n]: result for n, result in read_results(report, tail(log, _WHOLE), ended).items() if n in names}
+    troubled = {name for name, result in results.items() if result.outcome in (Outcome.FAILED, Outcome.UNFINISHED)}
+    processes = [
+        _process(job, name, tests[name], folders.get(name), result)
+        for name, result in results.items()
+        if name in ours or name in troubled
+    ]
+    explained = troubled and ended.status and ended.status > 0
+    complaint = f"ctest: {described(ended.status)}" if ended.status and not explained else None
+    if any(result.exit == ended for result in results.values()) and ended.ending is Ending.TIMEOUT:
+        ended = Exit(Ending.EXITED, None, ended.seconds)  # the test that hung is on record with the deadline
+    return [*processes, Process(command=command, exit=ended, output=tail(log), complaint=complaint)]
+
+
+def _process(job: Job, name: str, test: Test, folder: Path | None, result: Result) -> Process:
+    outcome, message = result.outcome, "" if result.outcome is Outcome.PASSED else result.output[-_MESSAGE:]
+    if outcome is Outcome.FAILED and not test.command:
+        message = "CTest cannot find this test's program. It must be there when the build ends."
+    if outcome is Outcome.PASSED and googletest.ran_no_case(result.output):
+        outcome, message = Outcome.SKIPPED, googletest.NO_CASE
+    record = TestResult(id=name, outcome=outcome, seconds=result.exit.seconds, message=message)
+    if folder is None or not result.started:
+        return Process(command=test.command, exit=result.exit, output=message, tests=(record,))
+    seen = job.harness.observe(folder, 0, Timeline(otherwise=name))
+    activity = combined(seen.activity.values())
+    if seen.status is None and outcome in (Outcome.PASSED, Outcome.FAILED):
+        # The tool puts its own status in place of the program's when that never calls CUDA.
+        record = replace(record, outcome=Outcome.SKIPPED, message=BEFORE_CUDA)
     return Process(
         command=test.command,
-        exit=ended,
-        output=message,
-        tests=(result,),
+        exit=result.exit,
+        output=record.message,
+        tests=(replace(record, calls=activity.calls, launches=activity.launches),),
         activity=activity,
-        readings=with_cases(seen.readings, output),
+        readings=googletest.with_cases(seen.readings, result.output),
         instrumented=seen.instrumented,
     )

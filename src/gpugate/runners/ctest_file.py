@@ -1,63 +1,92 @@
-"""A CTest file that includes a build's own tests and wraps each in a check.
+"""CTest's listing of a build's tests, and a CTest file that has the same tests under a check.
 
-CTest reads it in place of the build folder's, so it stays outside the check and goes on scheduling: labels, fixtures,
-locks, skip codes and working folders are all the project's own.
+CTest runs that file in place of the build folder's. So it stays outside the check and goes on scheduling, by the
+project's own fixtures, locks, skip codes and working folders.
 """
 
-import hashlib
 from collections.abc import Iterable
+from pathlib import PurePosixPath
+from typing import Any
 
 from msgspec import Struct
 
 from gpugate.model.job import Wrapping
+from gpugate.model.plan import Words
 
-# ARGV is a list, which would lose empty arguments and split those with a semicolon; ARGV1, ARGV2, ... do not.
-_ADD_TEST = r"""
-function(add_test name)
-  string(SHA1 key "${name}")
-  set(call "\"\${ARGV0}\" \"\${ARGV1}\"")
-  if(DEFINED gpugate_${key})
-    set(call "\"\${ARGV0}\" ${gpugate_${key}}")
-  endif()
-  set(index 2)
-  while(index LESS ARGC)
-    string(APPEND call " \"\${ARGV${index}}\"")
-    math(EXPR index "${index} + 1")
-  endwhile()
-  cmake_language(EVAL CODE "_add_test(${call})")
-endfunction()
-"""
+RESOURCES = "resources.cmake"
+NO_PROGRAM = "gpugate-no-such-program"
+
+# Labels have done their work in the listing, and the others are for dashboards.
+_UNUSED = {"LABELS", "MEASUREMENT", "ATTACHED_FILES", "ATTACHED_FILES_ON_FAIL"}
 
 
-class Change(Struct, frozen=True, kw_only=True):
+class Property(Struct):
     name: str
-    program: str | None = None  # as CTest resolved it
-    wrapping: Wrapping = Wrapping()
-    timeout: float | None = None
-    disabled: bool = False
+    value: Any
+
+
+class Test(Struct):
+    name: str
+    command: Words = ()  # none if CTest cannot find the program
+    properties: tuple[Property, ...] = ()
+
+    def get(self, *names: str) -> list[Any]:
+        """The values of these properties, with lists laid end to end."""
+        values = (found.value for found in self.properties if found.name in names)
+        return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+
+class Listing(Struct):
+    tests: tuple[Test, ...] = ()
 
 
 def quoted(text: str) -> str:
-    """A bracket argument, in which CMake expands nothing."""
-    fence = "=" * (text.count("=") + 1)
-    return f"[{fence}[{text}]{fence}]"
+    """A bracket argument, in which CMake expands nothing. It drops a line end that comes first."""
+    fence, guard = "=" * (text.count("=") + 1), "\n" * text.startswith("\n")
+    return f"[{fence}[{guard}{text}]{fence}]"
 
 
-def render(build: str, changes: Iterable[Change]) -> str:
-    before, after = [], []
-    for change in changes:
-        wrapping, properties = change.wrapping, {}
-        if change.program and wrapping.prefix:
-            words = " ".join(map(quoted, (*wrapping.prefix, change.program)))
-            before.append(f"set(gpugate_{hashlib.sha1(change.name.encode()).hexdigest()} {quoted(words)})")
-        edits = [f"{name}=set:{value}" for name, value in wrapping.env.items()]
-        edits += [f"{name}=path_list_prepend:{value}" for name, value in wrapping.prepend.items()]
-        if edits:
-            properties["ENVIRONMENT_MODIFICATION"] = ";".join(edit.replace(";", r"\;") for edit in edits)
-        if change.timeout:
-            properties["TIMEOUT"] = str(change.timeout)
-        if change.disabled:
-            properties["DISABLED"] = "TRUE"
-        pairs = " ".join(f"{name} {quoted(value)}" for name, value in properties.items())
-        after.append(f"set_tests_properties({quoted(change.name)} PROPERTIES {pairs})" if pairs else "")
-    return "\n".join([*before, _ADD_TEST, f"subdirs({quoted(build)})", *after, ""])
+def for_listing(build: str, folder: str) -> str:
+    """Listing from another folder keeps CTest from writing into the build's."""
+    unconfigured = f"{build} has no CTestTestfile.cmake: it is not configured, or enable_testing() is not called"
+    return f"""
+if(NOT EXISTS {quoted(f"{build}/CTestTestfile.cmake")})
+  message({quoted(unconfigured)})
+endif()
+subdirs({quoted(build)})
+file(WRITE {quoted(f"{folder}/{RESOURCES}")} "set(CTEST_RESOURCE_SPEC_FILE [==[${{CTEST_RESOURCE_SPEC_FILE}}]==])\\n")
+"""
+
+
+def for_running(build: str, tests: Iterable[tuple[Test, Wrapping]], factor: float, timeout: float | None) -> str:
+    """Each name gains its number in front, since tests of two folders can share a name."""
+    numbered = [(f"{number} {test.name}", test, wrapping) for number, (test, wrapping) in enumerate(tests, 1)]
+    renamed = {test.name: name for name, test, _ in reversed(numbered)}
+    lines = []
+    for name, test, wrapping in numbered:
+        properties = {each.name: each.value for each in test.properties if each.name not in _UNUSED}
+        properties["DEPENDS"] = [renamed[other] for other in test.get("DEPENDS") if other in renamed]
+        properties["WORKING_DIRECTORY"] = PurePosixPath(build, *test.get("WORKING_DIRECTORY"))
+        # These apply after the test's own ENVIRONMENT, so that it cannot push the check out.
+        properties["ENVIRONMENT_MODIFICATION"] = [
+            *test.get("ENVIRONMENT_MODIFICATION"),
+            *(f"{variable}=set:{value}" for variable, value in wrapping.env.items()),
+            *(f"{variable}=path_list_prepend:{value}" for variable, value in wrapping.prepend.items()),
+        ]
+        if seconds := properties.get("TIMEOUT", timeout):
+            properties["TIMEOUT"] = seconds * factor
+        if after := properties.get("TIMEOUT_AFTER_MATCH"):
+            properties["TIMEOUT_AFTER_MATCH"] = [after["timeout"] * factor, *after["regex"]]
+        properties["RESOURCE_GROUPS"] = [
+            ",".join(f"{need['.type']}:{need['slots']}" for need in group["requirements"])
+            for group in test.get("RESOURCE_GROUPS")
+        ]
+        command = (*wrapping.prefix, *test.command) if test.command else (NO_PROGRAM,)
+        pairs = (word for key, value in properties.items() if value != [] for word in (key, _spelled(value)))
+        lines.append(f"add_test({' '.join(map(quoted, (name, *command)))})\n")
+        lines.append(f"set_tests_properties({quoted(name)} PROPERTIES {' '.join(map(quoted, pairs))})\n")
+    return "".join(lines)
+
+
+def _spelled(value: object) -> str:
+    return ";".join(str(item).replace(";", r"\;") for item in value) if isinstance(value, list) else str(value)

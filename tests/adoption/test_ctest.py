@@ -1,0 +1,244 @@
+"""CTest suites through the whole product, with real CMake and CTest, on the stand-in device."""
+
+import json
+
+import pytest
+
+PLAIN, MEMCHECK = "v/s/tests", "v/s/memcheck"
+
+# script(NAME TEXT [PROPERTY VALUE]...) adds a test that is a line of sh. In it, $CHECKED is set under a check.
+PREAMBLE = """
+cmake_minimum_required(VERSION 3.22)
+project(p NONE)
+enable_testing()
+function(script name text)
+  add_test(NAME ${name} COMMAND sh -c "CHECKED=$FAKEGPU_SESSION; ${text}")
+  set_tests_properties(${name} PROPERTIES LABELS gpu ${ARGN})
+endfunction()
+"""
+
+
+def suite(project, tests, *settings, ctest='["-L", "gpu"]', checks='["memcheck"]'):
+    project.write("CMakeLists.txt", PREAMBLE + tests)
+    project.config(
+        "\n".join(["[variant.v]", "cmake = {}", "[suite.s]", f"ctest = {ctest}", f"checks = {checks}", *settings])
+    )
+    return project
+
+
+def outcomes(gate):
+    return {test["id"]: test["outcome"] for test in gate["tests"]}
+
+
+def culprits(gate):
+    return {test for finding in gate["findings"] for test in (finding["test"], *finding["other_tests"])}
+
+
+RECORDER = """
+import json, os, sys, fakegpu
+fakegpu.launch("k")
+seen = {name: os.environ.get(name) for name in ("LIST", "EDITED", "CTEST_RESOURCE_GROUP_0_GPUS")}
+seen |= {"argv": sys.argv[1:], "folder": os.path.basename(os.getcwd()), "own": "/own" in sys.path}
+with open(os.environ["RECORD"], "a") as file:
+    print(json.dumps(seen), file=file)
+"""
+
+PROPERTIES = r"""
+set(CTEST_RESOURCE_SPEC_FILE ${CMAKE_SOURCE_DIR}/gpus.json)
+file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/wörk here")
+cmake_policy(SET CMP0110 NEW)
+set(odd [==[odd [é] "name" <&> ${x} ...]==])
+add_test(NAME ${odd} COMMAND python3 ${CMAKE_SOURCE_DIR}/record.py "a b" "" "x;y" [===[]=]"é\$\{z}]===] "\nline")
+set_tests_properties(${odd} PROPERTIES LABELS gpu WORKING_DIRECTORY "${CMAKE_BINARY_DIR}/wörk here"
+  ENVIRONMENT "LIST=1\;2;EDITED=a;LD_AUDIT=;PYTHONPATH=/own:$ENV{PYTHONPATH}"
+  ENVIRONMENT_MODIFICATION "EDITED=string_append:b;GPUGATE_WITNESS=unset:" RESOURCE_GROUPS "gpus:2")
+
+script(second "test -f first && rm first && fakegpu-launch k" DEPENDS first)
+script(first "touch first")
+script(set_up "mkdir state" FIXTURES_SETUP f)
+script(clean_up "rmdir state" FIXTURES_CLEANUP f)
+script(in_fixture "test -d state && fakegpu-launch k" FIXTURES_REQUIRED f RUN_SERIAL ON)
+script(host_only "true")
+script(skip_code "fakegpu-launch; exit 77" SKIP_RETURN_CODE 77)
+script(skip_early "exit 77" SKIP_RETURN_CODE 77)
+script(skip_pattern "fakegpu-launch; echo no fp8" SKIP_REGULAR_EXPRESSION "no fp[0-9]")
+script(disabled "false" DISABLED ON)
+script(will_fail "fakegpu-launch k; exit 3" WILL_FAIL ON)
+script(pass_pattern "fakegpu-launch k; echo fine; exit 3" PASS_REGULAR_EXPRESSION fine)
+script(slower_checked "fakegpu-launch k; sleep \${CHECKED:+3.}0" TIMEOUT 2.5)
+add_test(NAME other_label COMMAND false)
+add_subdirectory(sub)
+"""
+
+
+def test_each_test_runs_as_ctest_alone_would_run_it(any_cmake, tmp_path):
+    project = suite(any_cmake, PROPERTIES, "workers = 2")
+    project.write("record.py", RECORDER)
+    project.write("gpus.json", '{"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": "7", "slots": 2}]}]}')
+    project.write("sub/CMakeLists.txt", 'script(below "test \\${PWD##*/} = sub && fakegpu-launch k")')
+    judged = project.run(RECORD=str(tmp_path / "record"))
+    assert (judged.code, set(judged.verdicts.values())) == (0, {"passed"}), judged
+
+    plain, checked = map(json.loads, (tmp_path / "record").read_text().splitlines())
+    assert plain == checked
+    assert plain == {
+        "LIST": "1;2",
+        "EDITED": "ab",
+        "CTEST_RESOURCE_GROUP_0_GPUS": "id:7,slots:2",
+        "argv": ["a b", "", "x;y", ']=]"é\\$\\{z}', "\nline"],
+        "folder": "wörk here",
+        "own": True,
+    }
+    assert outcomes(judged[MEMCHECK])['odd [é] "name" <&> ${x} ...'] == "passed"
+    assert judged[PLAIN]["counts"] == {"ran": 11, "failed": 0, "skipped": 4, "launched": 7, "left_out": 0}
+    assert judged[MEMCHECK]["counts"] == {"ran": 7, "failed": 0, "skipped": 4, "launched": 7, "left_out": 4}
+
+
+def test_nothing_that_a_test_says_of_itself_hides_a_finding(any_cmake):
+    hiding = """
+    script(will_fail "fakegpu-launch oob_write; exit 1" WILL_FAIL ON)
+    script(pass_pattern "fakegpu-launch oob_write; echo fine" PASS_REGULAR_EXPRESSION fine)
+    script(skip_code "fakegpu-launch oob_write; exit 77" SKIP_RETURN_CODE 77)
+    script(fixture "fakegpu-launch oob_write" FIXTURES_SETUP f LABELS other)
+    script(crash [[fakegpu-launch k; echo fine; test -z "$CHECKED" || kill -SEGV $$]] PASS_REGULAR_EXPRESSION fine)
+    script(twin "fakegpu-launch k" FIXTURES_REQUIRED f)
+    add_subdirectory(sub)
+    """
+    suite(any_cmake, hiding).write("sub/CMakeLists.txt", 'script(twin "fakegpu-launch oob_write")')
+    judged = any_cmake.run()
+    assert judged.verdicts == {"v/build": "passed", PLAIN: "passed", MEMCHECK: "failed"}, judged
+    assert culprits(judged[MEMCHECK]) == {"will_fail", "pass_pattern", "skip_code", "fixture", "crash", "twin #2"}
+
+
+def test_failures_are_named_and_a_hang_too(any_cmake):
+    failing = """
+    script(wrong "fakegpu-launch k; echo expected 1, got 2; exit 1")
+    script(should_fail "fakegpu-launch k" WILL_FAIL ON)
+    script(fail_pattern "fakegpu-launch k; echo NaN" FAIL_REGULAR_EXPRESSION NaN)
+    script(needs_file "fakegpu-launch k" REQUIRED_FILES absent)
+    script(bad_fixture "false" FIXTURES_SETUP f)
+    script(in_fixture "fakegpu-launch k" FIXTURES_REQUIRED f)
+    script(hangs "fakegpu-launch k; sleep 60" TIMEOUT 1)
+    add_test(NAME no_program COMMAND ${CMAKE_BINARY_DIR}/absent)
+    set_tests_properties(no_program PROPERTIES WILL_FAIL ON)
+    """
+    judged = suite(any_cmake, failing, ctest="[]", checks="[]").run()
+    failed = ("wrong", "should_fail", "fail_pattern", "needs_file", "bad_fixture", "no_program")
+    assert judged.code == 1
+    assert outcomes(judged[PLAIN]) == dict.fromkeys(failed, "failed") | {"in_fixture": "skipped", "hangs": "unfinished"}
+    assert "expected 1, got 2" in judged[PLAIN]["tests"][0]["message"]
+    assert "cannot find this test's program" in judged[PLAIN]["tests"][-1]["message"]
+
+
+def test_an_error_in_one_folder_does_not_leave_the_others_green(any_cmake):
+    tests = 'script(a "true")\nadd_subdirectory(sub)'
+    project = suite(any_cmake, tests, "device = false")
+    project.write("sub/CMakeLists.txt", "set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_SOURCE_DIR}/bad)")
+    project.write("bad", 'message(SEND_ERROR "discovery broke")')
+    judged = project.run()
+    assert judged.verdicts[PLAIN] == "did-not-run no-tests", judged
+    assert "discovery broke" in judged[PLAIN]["detail"]
+
+
+def test_tests_that_are_found_only_when_ctest_runs_are_checked(any_cmake):
+    tests = r"""
+    if(COMMAND discover_tests)
+      discover_tests(COMMAND sh ${CMAKE_SOURCE_DIR}/t.sh DISCOVERY_ARGS list DISCOVERY_MATCH "(.+)" TEST_NAME "\\1"
+        TEST_ARGS "\\1")
+    else()
+      file(WRITE ${CMAKE_BINARY_DIR}/found "add_test(oob_write fakegpu-launch oob_write)")
+      set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_BINARY_DIR}/found)
+    endif()
+    """
+    any_cmake.write("t.sh", 'if test "$1" = list; then echo oob_write; else fakegpu-launch "$1"; fi')
+    judged = suite(any_cmake, tests, ctest="[]").run()
+    assert culprits(judged[MEMCHECK]) == {"oob_write"}, judged
+
+
+GOOD = 'script(good "fakegpu-launch k")\n'
+UNLESS_CHECKED = GOOD + 'script(shy [[test -z "$CHECKED" || { %s; }; fakegpu-launch k]] SKIP_RETURN_CODE 77 TIMEOUT 2)'
+NO_TESTS, MISSING = "did-not-run no-tests", "incomplete missing-tests"
+
+
+@pytest.mark.parametrize(
+    ("tests", "ctest", "plain", "checked", "detail"),
+    [
+        (GOOD, '["-L", "gpus"]', NO_TESTS, NO_TESTS, "no test matches: ctest -L gpus"),
+        (GOOD, '["--test-dir", "."]', NO_TESTS, NO_TESTS, "it is not configured"),
+        (GOOD, '["--preset", "all"]', NO_TESTS, NO_TESTS, "a test preset cannot be used"),
+        ('script(a "fakegpu-launch; exit 7" SKIP_RETURN_CODE 7)', "[]", *["did-not-run all-skipped"] * 2, "all 1"),
+        ('script(a "true")', "[]", "did-not-run no-kernel", "did-not-run no-cuda-call", "before it used CUDA"),
+        (UNLESS_CHECKED % "fakegpu-launch; exit 77", "[]", "passed", MISSING, "shy"),
+        (UNLESS_CHECKED % "exit 0", "[]", "passed", MISSING, "shy"),
+        (UNLESS_CHECKED % "fakegpu-launch k; sleep 60", "[]", "passed", "incomplete timeout", "in shy"),
+    ],
+    ids=["label", "folder", "preset", "skipped", "host", "skips-checked", "leaves-checked", "hangs-checked"],
+)
+def test_what_checked_nothing_is_never_green(gpu_project, tests, ctest, plain, checked, detail):
+    judged = suite(gpu_project, tests, "memcheck = { timeout_factor = 1 }", ctest=ctest).run("-j1")
+    assert (judged.code, judged.verdicts[PLAIN], judged.verdicts[MEMCHECK]) == (3, plain, checked), judged
+    assert detail in judged[MEMCHECK]["detail"]
+
+
+def test_the_suites_own_deadline_names_the_test_that_hung(gpu_project):
+    tests = GOOD + 'script(stuck "sleep 60")\nscript(never "true")'
+    judged = suite(gpu_project, tests, "timeout = 2", checks="[]").run("-j1")
+    assert (judged.code, outcomes(judged[PLAIN])) == (1, {"good": "passed", "stuck": "unfinished"})
+    assert judged[PLAIN]["detail"] == "no end after 2 s, in stuck"
+
+
+def test_a_refused_sanitizer_is_not_the_projects_failure(gpu_project):
+    judged = suite(gpu_project, GOOD + 'script(a "fakegpu-launch k" ENVIRONMENT FAKEGPU_SANITIZER=wsl2)').run()
+    assert judged.verdicts[MEMCHECK] == "incomplete wsl2-debugger-interface", judged
+
+
+FOUR = """
+script(set_up "mkdir state" FIXTURES_SETUP f)
+script(z_clean_up "rmdir state" FIXTURES_CLEANUP f)
+foreach(name big_a big_b small_a small_oob_write)
+  script(${name} "test -d state && fakegpu-launch ${name}" FIXTURES_REQUIRED f)
+endforeach()
+"""
+
+
+def test_shards_each_get_the_fixture_and_add_up_to_the_whole(gpu_project, tmp_path):
+    project = suite(gpu_project, FOUR)
+    parts = [project.run("--shard", f"{n}/2", "--results", tmp_path / "parts" / str(n)) for n in (1, 2)]
+    assert [part.code for part in parts] == [1, 0]
+    whole = project.status(tmp_path / "parts")
+    assert whole.verdicts == {"v/build": "passed", PLAIN: "passed", MEMCHECK: "failed"}, whole
+    assert (whole[PLAIN]["counts"]["ran"], whole[MEMCHECK]["counts"]["launched"]) == (6, 4)
+
+    [finding] = whole[MEMCHECK]["findings"]
+    alone = project.judged(*finding["reproduce"][1:])
+    assert (alone.code, list(outcomes(alone[MEMCHECK]))) == (1, ["small_oob_write"])
+
+
+def test_a_check_can_only_narrow_the_suite_and_the_rest_is_counted(gpu_project):
+    narrowing = 'memcheck = { select = ["-R", "_a|oob"], leave_out = { "big*" = "slow" } }'
+    judged = suite(gpu_project, FOUR, narrowing, ctest='["-R", "big|_a", "--timeout", "30", "-j2"]').run()
+    assert (judged.code, outcomes(judged[MEMCHECK])) == (0, {"small_a": "passed"}), judged
+    assert judged[MEMCHECK]["left_out"] == {
+        "it never touched CUDA in the plain run": 2,
+        "slow": 1,
+        "it is not in the check's `select`": 1,
+    }
+
+
+def test_variants_by_option_and_preset_run_a_host_label_with_no_gpu(project):
+    tests = 'script(host "test ${WIDTH} -lt 64" LABELS host)\nscript(device "false")'
+    project.write("CMakeLists.txt", PREAMBLE + tests)
+    preset = {"name": "wide", "binaryDir": "elsewhere", "cacheVariables": {"WIDTH": "64"}}
+    project.write("CMakePresets.json", json.dumps({"version": 3, "configurePresets": [preset]}))
+    project.config("""
+        [variant.narrow]
+        cmake = { options = { WIDTH = 32 } }
+        [variant.wide]
+        cmake = { preset = "wide" }
+        [suite.host]
+        ctest = ["-L", "host"]
+        device = false
+    """)
+    judged = project.run()
+    assert (judged.verdicts["narrow/host/tests"], judged.verdicts["wide/host/tests"]) == ("passed", "failed"), judged
+    assert not (project.root / "elsewhere").exists()

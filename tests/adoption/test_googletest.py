@@ -1,0 +1,98 @@
+"""Real GoogleTest programs under CTest, with the real host sanitizers."""
+
+import pytest
+
+from gpugate.model.evidence import Finding, Reading
+from gpugate.model.words import Kind
+from gpugate.runners.googletest import with_cases
+
+CASES = """
+#include <gtest/gtest.h>
+#include <climits>
+#include <cstdlib>
+volatile int one = 1;
+TEST(Host_Side, is_clean) { EXPECT_EQ(one, 1); }
+TEST(Host_Side, overflows) { int* p = new int[1]; p[one] = 1; delete[] p; }
+TEST(Host_Side, wraps) { volatile int n = INT_MAX; n = n + one; }
+TEST(Device, is_clean) { EXPECT_EQ(std::system("fakegpu-launch k"), 0); }
+TEST(Device, races) { EXPECT_EQ(std::system("fakegpu-launch race"), 0); }
+TEST(Device, skips) { GTEST_SKIP(); }
+"""
+
+LISTS = """
+cmake_minimum_required(VERSION 3.22)
+project(p CXX)
+find_package(GTest REQUIRED)
+include(GoogleTest)
+enable_testing()
+add_executable(cases cases.cpp)
+target_link_libraries(cases GTest::gtest_main)
+gtest_discover_tests(cases TEST_PREFIX each. TEST_FILTER Device.* DISCOVERY_TIMEOUT 60)
+add_test(NAME whole_1 COMMAND cases --gtest_filter=Host_Side.is_clean:Host_Side.overflows)
+add_test(NAME whole_2 COMMAND cases --gtest_filter=Host_Side.is_clean:Host_Side.wraps --gtest_color=yes)
+add_test(NAME misspelt COMMAND cases --gtest_filter=Hots*)
+set_tests_properties(whole_1 PROPERTIES PASS_REGULAR_EXPRESSION OK ENVIRONMENT ASAN_OPTIONS=log_path=/dev/null)
+"""
+
+CONFIG = """
+[variant.plain]
+cmake = {}
+sanitizers = ["address", "undefined"]    # it says so, and is not built so
+[variant.san]
+cmake = { options = { CMAKE_CXX_FLAGS = "-g -fsanitize=address,undefined" } }
+sanitizers = ["address", "undefined"]
+
+[suite.host]
+ctest = ["-R", "whole"]
+device = false
+[suite.misspelt]
+ctest = ["-R", "misspelt"]
+device = false
+variants = ["plain"]
+[suite.command]
+command = ["{build}/cases", "--gtest_filter=*.skips"]
+device = false
+variants = ["plain"]
+[suite.device]
+ctest = ["-R", "each"]
+checks = ["racecheck"]
+variants = ["plain"]
+"""
+
+
+def test_findings_name_the_ctest_test_and_the_case(gpu_project):
+    for name, text in {"cases.cpp": CASES, "CMakeLists.txt": LISTS, "gpugate.toml": CONFIG}.items():
+        gpu_project.write(name, text)
+    judged = gpu_project.run()
+
+    def found(gate):
+        return [(f["kind"], f["test"], f["case"], f["file"], f["line"]) for f in judged[gate]["findings"]]
+
+    assert found("san/host/hostsan") == [
+        ("invalid-write", "whole_1", "Host_Side.overflows", "cases.cpp", 6),
+        ("undefined-behavior", "whole_2", "Host_Side.wraps", "cases.cpp", 7),
+    ], judged
+    assert [each[:3] for each in found("plain/device/racecheck")] == [("race", "each.Device.races", "Device.races")]
+    assert judged["plain/device/tests"]["counts"]["skipped"] == 1
+    assert judged.verdicts["plain/host/hostsan"] == "did-not-run not-instrumented"
+    assert judged.verdicts["plain/misspelt/tests"] == "did-not-run all-skipped"
+    assert judged.verdicts["plain/command/tests"] == "did-not-run all-skipped"
+
+
+@pytest.mark.parametrize(
+    ("frame", "ran", "case"),
+    [
+        ("app::(anonymous namespace)::A_b_c_Test::TestBody() [0x1f] in t", ["A.x", "A_b.c"], "A_b.c"),
+        ("Sum_Tail_Test::TestBody()", ["A.x", "Sizes/Sum.Tail/3"], "Sizes/Sum.Tail/3"),
+        ("Sum_Tail_Test::TestBody()", ["Sizes/Sum.Tail/0", "Sizes/Sum.Tail/1"], "Sum.Tail"),
+        ("Sum_Tail_Test<std::pair<int, int> >::TestBody()", ["Sum/0.Tail", "Sum/1.Tail"], "Sum.Tail"),
+        ("gtest_suite_Sum_::Tail<int>::TestBody()", ["Ints/Sum/0.Tail", "Ints/Sum/1.Tail"], "Sum.Tail"),
+        ("Sum_Tail_Test::TestBody()", ["First.BeforeTheOutputWasCut"], "Sum.Tail"),
+        ("A_b_c_Test::TestBody()", ["A.b_c", "A_b.c"], None),
+        ("main", ["A.x", "A.y"], None),
+    ],
+)
+def test_among_many_cases_the_host_stack_tells_which(frame, ran, case):
+    reading = Reading(findings=(Finding(kind=Kind.INVALID_WRITE, message="", frames=("launch", frame)),))
+    output = "[==========] Running 9 tests from 2 test suites.\n" + "".join(f"[ RUN      ] {name}\n" for name in ran)
+    assert with_cases((reading,), output)[0].findings[0].case == case
