@@ -6,7 +6,7 @@ from decoder.devices import CudaQueue, HostQueue
 from decoder.pipeline import Decoder, WaveDecoder
 from decoder.slot import Slot
 
-WAVE_SLOTS = 6
+WAVE_SLOTS = 8
 WAVE_BYTES = 32 << 20
 
 
