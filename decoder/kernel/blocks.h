@@ -61,7 +61,7 @@ struct Window {
 };
 
 // Where the lane's sequence starts, or kOutside. Each byte is taken for a token whose lengths have one extra byte at
-// most; five doublings then follow the chain from byte 0. The answer holds up to the first sequence that breaks the guess.
+// most; five doublings then follow the chain from byte 0. It is right up to the first sequence that breaks the guess.
 DEVICE uint32_t find_token(Warp& warp, Scratch& scratch, Window window) {
   uint32_t bytes[5], hop[4];
   UNROLL for (uint32_t i = 0; i < 5; ++i) bytes[i] = window[4 * warp.lane + i];
@@ -187,7 +187,7 @@ DEVICE void repeat(Warp& warp, uint8_t* to, const uint8_t* from, uint32_t length
   }
 }
 
-// Adds a length's extra bytes. False if the block ends first. A block is under 9 MB, so 255 for each byte cannot overflow.
+// Adds a length's extra bytes. False if the block ends first. A block is under 9 MB, so the sum cannot overflow.
 DEVICE bool extend(Warp& warp, const Cursor& c, uint32_t& read, uint32_t& length) {
   uint32_t full;
   do {
@@ -242,7 +242,8 @@ DEVICE Status decode_one(Warp& warp, Cursor& c) {
 
 template <bool kWrite>
 DEVICE Status decode_block(Warp& warp, Scratch& scratch, const uint8_t* input, uint8_t* output, Block& block) {
-  Cursor c{input + block.source, kWrite ? output + block.target : nullptr, block.size, block.capacity, block.history, 0, 0, 0};
+  uint8_t* out = kWrite ? output + block.target : nullptr;
+  Cursor c{input + block.source, out, block.size, block.capacity, block.history, 0, 0, 0};
   Status status = kOk;
   if (!(block.flags & kStored)) {
     while (status == kOk && c.read < c.size) {
