@@ -163,7 +163,7 @@ NO_TESTS, MISSING = "did-not-run no-tests", "incomplete missing-tests"
 @pytest.mark.parametrize(
     ("tests", "ctest", "plain", "checked", "detail"),
     [
-        (GOOD, '["-L", "gpus"]', NO_TESTS, NO_TESTS, "no test matches: ctest -L gpus"),
+        (GOOD, '["-L", "gpus"]', NO_TESTS, NO_TESTS, "`ctest -L gpus` lists no test"),
         (GOOD, '["--test-dir", "."]', NO_TESTS, NO_TESTS, "it is not configured"),
         (GOOD, '["--preset", "all"]', NO_TESTS, NO_TESTS, "a test preset cannot be used"),
         ('script(a "fakegpu-launch; exit 7" SKIP_RETURN_CODE 7)', "[]", *["did-not-run all-skipped"] * 2, "all 1"),

@@ -8,18 +8,28 @@ from typing import Any
 
 from gpugate.engine.workspace import Workspace, improvise
 
+_PYTHON = r"python[\d.]*"
+
 
 def workspace_for(words: Sequence[str], checks: Sequence[str] | None, timeout: float, toolchain: str) -> Workspace:
     """pytest and CTest get their own runners, so that skips are counted and findings name their tests."""
     program, arguments = words[0], list(words[1:])
-    variant: dict[str, Any] = {"toolchain": toolchain}
+    name, found = Path(program).name, shutil.which(program)
+    # Python would leave __pycache__ in the current folder.
+    variant: dict[str, Any] = {"toolchain": toolchain, "env": {"PYTHONDONTWRITEBYTECODE": "1"}}
     suite: dict[str, Any] = {"command": list(words)}
-    found = shutil.which(program)
-    if re.fullmatch(r"python[\d.]*", Path(program).name) and arguments[:2] == ["-m", "pytest"]:
+    if re.fullmatch(_PYTHON, name) and arguments[:2] == ["-m", "pytest"]:
         variant["python"], suite = program, {"pytest": arguments[2:]}
-    elif Path(program).name == "pytest" and found and (python := Path(found).with_name("python3")).exists():
-        variant["python"], suite = str(python), {"pytest": arguments}
-    elif program == "ctest":
-        suite = {"ctest": arguments if "--test-dir" in arguments else ["--test-dir", ".", *arguments]}
+    elif name in ("pytest", "py.test") and found and (python := _python_of(Path(found).absolute())):
+        variant["python"], suite = python, {"pytest": arguments}
+    elif name == "ctest" and found == shutil.which(name):
+        suite = {"ctest": ["--test-dir", ".", *arguments]}  # the last --test-dir holds
     suite |= {"timeout": timeout} | ({"checks": list(checks)} if checks else {})
     return improvise({"variant": {"default": variant}, "suite": {"command": suite}}, Path.cwd())
+
+
+def _python_of(script: Path) -> str | None:
+    """The one on its first line. A shim has none there, nor has a script in a path with a space."""
+    with script.open("rb") as file:
+        named = re.match(rf"#!(/\S+/{_PYTHON})\s", file.readline(4096).decode(errors="replace"))
+    return named[1] if named else shutil.which(script.with_name("python3"))

@@ -19,7 +19,7 @@ def run(job: Job) -> JobResult:
     if ended.ending is not Ending.EXITED:
         outcome, message = Outcome.UNFINISHED, ""
     elif seen.status:
-        outcome, message = Outcome.FAILED, described(seen.status)
+        outcome, message = Outcome.FAILED, f"{tail(log).rstrip()}\n{described(seen.status)}".lstrip()
     elif googletest.ran_no_case(output):
         outcome, message = Outcome.SKIPPED, googletest.NO_CASE
     else:

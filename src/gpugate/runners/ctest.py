@@ -1,6 +1,7 @@
 """Runs a build's CTest tests, each under the check, and records each as a process of its own."""
 
 import re
+import shlex
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
@@ -109,7 +110,7 @@ def _list(job: Job, build: str, arguments: Words) -> tuple[Process, tuple[Test, 
     said = " ".join((text.replace(document[0], "") if document else text).split())
     # After an error in one folder's file, CTest may still list the tests that came before it.
     whole = document if ended.status == 0 and "CMake Error" not in said else None
-    output = said[-_MESSAGE:] or f"no test matches: ctest {' '.join(arguments)}"
+    output = said[-_MESSAGE:] or f"`{shlex.join(('ctest', *arguments))}` lists no test"
     try:
         tests = msgspec.json.decode(whole[0], type=Listing).tests if whole else ()
     except msgspec.DecodeError as error:
