@@ -16,13 +16,15 @@ TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
 TARGETS = {"large": 1, "no-shared": 5, "small": 2, "host-bound": 3, "per-test": 20}
 TESTS, SAMPLE = 200, 3
 PATIENCE, CUT_SHORT = ("timeout", "70"), 124  # a tool that is cut short counts for less than its time
+# Whatever pytest plugins the machine has would add their start-up to every process of both sides.
+ENVIRONMENT = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin"}
 CONFIG = '[suite.shapes]\npytest = ["test_shapes.py"]\n'
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 
 def timed(folder, shape, *command):
     start = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"SHAPE": shape}, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT | {"SHAPE": shape}, capture_output=True, text=True)
     if done.returncode not in (0, CUT_SHORT):
         sys.exit(f"{command} failed:\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}")
     return time.perf_counter() - start, done.stdout

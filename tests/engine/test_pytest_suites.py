@@ -53,6 +53,13 @@ def test_a_finding_names_its_test_and_line_and_can_be_reproduced_alone(gpu_proje
     assert (gpu_project.root / "gate-results/status.json").read_bytes() == before
 
 
+def test_the_release_that_keeps_python_frames_alive_records_native_ones_alone(gpu_project):
+    native = "'SANITIZER_HOST_STACKTRACE_NATIVE' in os.environ"
+    tests = f"def test_a(): fakegpu.launch('a'); assert ({native}) == ({CHECKED})"
+    gate = suite(gpu_project, tests).run()[f"{SUITE}/memcheck"]
+    assert (gate["verdict"], gate["provenance"][0]["sanitizer"]) == ("passed", "2025.3.1.0")
+
+
 def test_one_test_alone_never_makes_the_whole_green(gpu_project):
     judged = suite(gpu_project, launching("a", "b")).run("--test", "tests/test_a.py::test_a")
     assert (judged.code, judged.json["ok"]) == (0, False)

@@ -22,7 +22,8 @@ PRINT_LIMIT = 1000  # a report takes about 2 ms, and one fault can have a millio
 MAX_KERNELS_LEFT_OUT = 200
 
 # Release 2025.3 never lets go of a Python frame that it has recorded. Its arrays then stay allocated, which hides a use
-# after free and fills the card. 2024.3 and 2026.4 do let go; the releases between are untried.
+# after free and fills the card. It also crashes at exit on what PyTorch's backward thread allocated. So it is told, by
+# a variable that NVIDIA does not document, to record native frames alone. 2024.3 and 2026.4 do let go of the frames.
 _KEEPS_PYTHON_FRAMES = r"2025\.|2026\.[1-3]\."
 
 _COMMON: Flags = {
@@ -78,7 +79,7 @@ class Sanitizer(Check):
             *sanitizer_flags.spelled(self._flags),
         )
         plain = super().wrap(folder)
-        env = {"GPUGATE_NO_PYTHON_FRAMES": "1"} if re.match(_KEEPS_PYTHON_FRAMES, self.release or "") else {}
+        env = {"SANITIZER_HOST_STACKTRACE_NATIVE": "1"} if re.match(_KEEPS_PYTHON_FRAMES, self.release or "") else {}
         return replace(plain, prefix=prefix, env=plain.env | env)
 
     def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:

@@ -135,6 +135,10 @@ def main(arguments):
         except OSError:
             write(lines_of("missing_program"))
             return 1
-        lines, status = ending(tool, options, status, (folder / "events").read_text())
+        events = (folder / "events").read_text()
+        if not events and (folder / "refusal").exists():  # a real driver writes nothing for us
+            write([(folder / "refusal").read_text()])
+            events = "iee"
+        lines, status = ending(tool, options, status, events)
     write(lines)
     return status

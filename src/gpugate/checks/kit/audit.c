@@ -175,16 +175,7 @@ EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *c
     if (is_named(object, "libsanitizer-") || is_named(object, "libInterceptorInjection"))
         note_sanitizer(object, cookie);
     record_object(object);
-    return is_named(object, "libsanitizer-collection") && getenv("GPUGATE_NO_PYTHON_FRAMES") ? LA_FLG_BINDFROM : 0;
-}
-
-static int no(void) { return 0; }
-
-// The sanitizer looks Python up by dlsym, and records Python's frames only if that says it is running.
-EXPORTED uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned index, uintptr_t *from, uintptr_t *to, unsigned *flags,
-                                const char *name) {
-    (void)index, (void)from, (void)to, (void)flags;
-    return strcmp(name, "Py_IsInitialized") ? symbol->st_value : (uintptr_t)no;
+    return 0;
 }
 
 EXPORTED unsigned la_objclose(uintptr_t *cookie) {
