@@ -110,6 +110,16 @@ def test_nothing_that_a_test_says_of_itself_hides_a_finding(any_cmake):
     assert culprits(judged[MEMCHECK]) == {"will_fail", "pass_pattern", "skip_code", "fixture", "crash", "twin #2"}
 
 
+def test_a_launcher_that_drops_the_witness_does_not_get_its_test_left_out(gpu_project):
+    tests = """
+    script(seen "fakegpu-launch k")
+    script(unseen "env -u LD_AUDIT fakegpu-launch oob_write")
+    script(host "true")
+    """
+    gate = suite(gpu_project, tests, "max_skips = 0").run()[MEMCHECK]
+    assert (culprits(gate), gate["counts"]["left_out"], gate["counts"]["skipped"]) == ({"unseen"}, 1, 0)
+
+
 def test_failures_are_named_and_a_hang_too(any_cmake):
     failing = """
     script(wrong "fakegpu-launch k; echo expected 1, got 2; exit 1")

@@ -104,7 +104,8 @@ def _status(arguments: Namespace) -> int:
 def _check(arguments: Namespace) -> int:
     checks = arguments.checks and [name.strip() for name in arguments.checks.split(",")]
     here = adhoc.workspace_for(arguments.words, checks, arguments.timeout, arguments.toolchain)
-    again = ("gpugate", "check", "--checks", "{check}", "--toolchain", arguments.toolchain, "--", *arguments.words)
+    settings = ("--toolchain", arguments.toolchain, "--timeout", f"{arguments.timeout:g}")
+    again = ("gpugate", "check", "--checks", "{check}", *settings, "--", *arguments.words)
     options = Options(results=common.path_or_none(arguments.results), jobs=arguments.jobs, again=again)
     return _show(arguments, _execute(here, here.plan.gates, options)[0])
 

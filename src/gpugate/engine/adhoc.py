@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from gpugate.engine.site import PLACEHOLDER
 from gpugate.engine.workspace import Workspace, improvise
 
 _PYTHON = r"python[\d.]*"
@@ -13,6 +14,7 @@ _PYTHON = r"python[\d.]*"
 
 def workspace_for(words: Sequence[str], checks: Sequence[str] | None, timeout: float, toolchain: str) -> Workspace:
     """pytest and CTest get their own runners, so that skips are counted and findings name their tests."""
+    words = [re.sub(PLACEHOLDER, r"{\g<0>}", word) for word in words]
     program, arguments = words[0], list(words[1:])
     name, found = Path(program).name, shutil.which(program)
     # Python would leave __pycache__ in the current folder.

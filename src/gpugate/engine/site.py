@@ -24,6 +24,7 @@ from gpugate.model.step import Project, Step, Toolchain
 from gpugate.model.words import Cause
 from gpugate.toolchains import open_toolchain
 
+PLACEHOLDER = r"\{(?:build|root|python)\}"  # in a second pair of braces it is plain text
 HELPER_SECONDS = 300  # for gpugate's own compiles, probes and canaries
 
 
@@ -88,7 +89,7 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
             "root": lambda: toolchain.path(Path()),
             "python": lambda: self.python(variant) if python is None else python,
         }
-        return re.sub(r"\{(build|root|python)\}", lambda found: values[found[1]](), text)
+        return re.sub(rf"\{{({PLACEHOLDER})\}}|{PLACEHOLDER}", lambda m: m[1] or values[m[0][1:-1]](), text)
 
     def run(self, variant: Variant, step: Step, env: dict[str, str] | None = None) -> Exit:
         """Run a step with the variant's environment, then `env`, then the step's own."""

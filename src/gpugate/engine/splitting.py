@@ -4,9 +4,9 @@ import heapq
 import re
 
 from gpugate.checks.plain import Check
-from gpugate.model.evidence import Ending, Evidence, Outcome, TestResult, combined
+from gpugate.model.evidence import Ending, Evidence, Outcome, Process, TestResult, combined
 from gpugate.model.job import JobResult, Share
-from gpugate.model.words import Kind
+from gpugate.model.words import Cause, Kind
 
 UNTOUCHED = "it never touched CUDA in the plain run"
 SECONDS_WORTH_A_PROCESS = 2.0  # about what Python takes to start under the sanitizer
@@ -23,7 +23,20 @@ def untouched(plain: Evidence) -> dict[str, str]:
     tests = results_of(plain)
     if not plain.witnessed or not (plain.shard or any(test.launches for test in tests)):
         return {}
-    return {test.id: UNTOUCHED for test in tests if test.outcome is Outcome.PASSED and not test.calls}
+    return {test.id: UNTOUCHED for test in tests if test.outcome is Outcome.PASSED and not (test.calls or test.spawns)}
+
+
+def cleared(plain: Evidence, processes: list[Process]) -> tuple[list[Process], dict[str, str]]:
+    """A CTest test that stayed in on a doubt is left out after all, once the tool too has seen no CUDA in it."""
+    doubted = {t.id for t in results_of(plain) if t.spawns and not t.calls and t.outcome is Outcome.PASSED}
+    kept, left_out = [], {}
+    for process in processes:
+        idle = process.readings and all(r.refusal and r.refusal.cause is Cause.NO_CUDA_CALL for r in process.readings)
+        if idle and len(process.tests) == 1 and process.tests[0].id in doubted:
+            left_out[process.tests[0].id] = UNTOUCHED
+        else:
+            kept.append(process)
+    return kept, left_out
 
 
 def launchers(plain: Evidence) -> dict[str, bool]:

@@ -62,13 +62,17 @@ class SuiteRun(Struct, frozen=True, kw_only=True):
         left_out |= {test: reason for result in results for test, reason in result.left_out.items()}
         if plain and self.gate.options.select:
             left_out |= dict.fromkeys(sorted(set(plain.collected) - set(collected)), NOT_SELECTED)
+        processes = [process for result in results for process in result.processes]
+        if plain and self.suite.runner == "ctest":
+            processes, idle = splitting.cleared(plain, processes)
+            left_out |= idle
         notes = ["Ran out of memory or time beside other work, and was run again alone."] * any(retried)
         for pattern in self.gate.options.leave_out:
             if collected and not any(matches_test(test, pattern) for test in (*collected, *left_out)):
                 notes.append(f"`leave_out` has {pattern}, which matches no test.")
         return replace(
             evidence,
-            processes=tuple(process for result in results for process in result.processes),
+            processes=tuple(processes),
             collected=collected,
             elsewhere=elsewhere,
             left_out=left_out,

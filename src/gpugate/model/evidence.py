@@ -90,6 +90,7 @@ class TestResult(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     calls: int = 0
     launches: int = 0
     fixture_launches: int = 0  # those of `launches` made in set-up and tear-down
+    spawns: bool = False  # it may have started a program whose environment lacks the witness
 
 
 class Process(Struct, frozen=True, kw_only=True):

@@ -188,18 +188,21 @@ def _process(job: Job, name: str, test: Test, folder: Path | None, result: Resul
     if outcome is Outcome.PASSED and googletest.ran_no_case(result.output):
         outcome, message = Outcome.SKIPPED, googletest.NO_CASE
     record = TestResult(id=name, outcome=outcome, seconds=result.exit.seconds, message=message)
-    if folder is None or not result.started:
+    if folder is None or not result.started or not test.command:
         return Process(command=test.command, exit=result.exit, output=message, tests=(record,))
     seen = job.harness.observe(folder, 0, Timeline(otherwise=name))
     activity = combined(seen.activity.values())
     if seen.status is None and outcome in (Outcome.PASSED, Outcome.FAILED):
         # The tool puts its own status in place of the program's when that never calls CUDA.
         record = replace(record, outcome=Outcome.SKIPPED, message=BEFORE_CUDA)
+    # A launcher such as `env` or a shell can drop the witness. A fixture cannot be wrapped on a mere doubt, since the
+    # tool's exit status for a program with no CUDA would fail the tests that need it.
+    launched = not test.command[0].startswith(f"{job.toolchain.path(job.build)}/") and not test.get(*_FIXTURES)
     return Process(
         command=test.command,
         exit=result.exit,
         output=record.message,
-        tests=(replace(record, calls=activity.calls, launches=activity.launches),),
+        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=launched),),
         activity=activity,
         readings=googletest.with_cases(seen.readings, result.output),
         instrumented=seen.instrumented,

@@ -141,7 +141,7 @@ def _results(events: Events, seen: Observation) -> Iterator[TestResult]:
     ends: dict[str | None, list[Event]] = defaultdict(list)
     for event in events["ended"]:
         ends[event.test].append(event)
-    nothing = Activity()
+    nothing, spawners = Activity(), {event.test for event in events["spawned"]}
     for began in events["began"]:
         end = ends[began.test].pop() if ends[began.test] else began
         fixtures, call = seen.activity.get(began.mark, nothing), seen.activity.get(began.mark + 1, nothing)
@@ -153,6 +153,7 @@ def _results(events: Events, seen: Observation) -> Iterator[TestResult]:
             calls=fixtures.calls + call.calls,
             launches=fixtures.launches + call.launches,
             fixture_launches=fixtures.launches,
+            spawns=began.test in spawners,
         )
     for event in {event.test: event for event in events["uncollected"]}.values():
         yield TestResult(id=event.test or "", outcome=event.outcome, message=event.message)

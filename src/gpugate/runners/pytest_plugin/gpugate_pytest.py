@@ -11,6 +11,7 @@ import json
 import os
 import re
 import struct
+import sys
 from pathlib import Path
 from typing import Any, Generator  # noqa: UP035
 
@@ -21,6 +22,7 @@ MARKER = "gpugate_leave_out"
 STICKY_ERRORS = {700, 702, *range(710, 720)}
 # After this many bytes of reports the tool may be at its print limit, where later tests' faults would go unnamed.
 FLOOD = 400_000
+SPAWNS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty"}
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -46,6 +48,12 @@ class Recorder:
             path = os.environ["GPUGATE_MARK"] = f"{os.environ['GPUGATE_WITNESS']}/mark.{os.getpid()}"
             self.mark_file = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
             self.mark(0)
+            if self.orders["device"] and not self.orders["checked"]:
+                sys.addaudithook(self.note_spawn)
+
+    def note_spawn(self, event: str, _arguments: object) -> None:
+        if event in SPAWNS and self.test is not None:
+            self.record("spawned", test=self.test)
 
     def record(self, event: str, **fields: Any) -> None:
         # A lone surrogate in a name or a message would make the line unreadable.
