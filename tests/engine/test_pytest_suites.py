@@ -94,6 +94,12 @@ def test_one_test_alone_never_makes_the_whole_green(gpu_project):
         (launching("a") + f"if not ({CHECKED}):\n  " + launching("b"), (), "passed", "incomplete missing-tests"),
         ("def test_a(): subprocess.run(['fakegpu-launch', 'a'])", (), "passed", "passed"),
         ("def test_a(): subprocess.run(['fakegpu-launch', 'oob_write'])", (), "passed", "failed"),
+        (
+            launching("a") + "def test_b(): os.system('env -u LD_AUDIT fakegpu-launch oob_write')",
+            (),
+            "passed",
+            "failed",
+        ),
         (launching("api_error"), (), "passed", "failed"),
         (launching("api_error"), ["expect_api_errors = true"], "passed", "passed"),
         (launching("leak"), (), "passed", "failed"),
