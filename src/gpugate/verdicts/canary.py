@@ -1,6 +1,6 @@
 """Whether a check has earned the right to be believed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpugate.model.evidence import Canary, Ending, Obstacle
 from gpugate.model.words import Cause
@@ -8,7 +8,11 @@ from gpugate.model.words import Cause
 
 def doubt(canaries: Iterable[Canary]) -> Obstacle | None:
     """None only if each planted fault was caught and each clean twin passed."""
-    return next(filter(None, map(_doubt, canaries)), None)
+    return next(doubts(canaries), None)
+
+
+def doubts(canaries: Iterable[Canary]) -> Iterator[Obstacle]:
+    return filter(None, map(_doubt, canaries))
 
 
 def _doubt(canary: Canary) -> Obstacle | None:
@@ -29,7 +33,7 @@ def _doubt(canary: Canary) -> Obstacle | None:
                 said = process.output.strip().partition("\n")[0]
                 return Obstacle(cause, f"on the canary: {trouble.line}" + (f" ({said})" if said else ""))
     if not any(finding.kind in canary.expected for reading in fault.readings for finding in reading.findings):
-        return Obstacle(Cause.CANARY_MISSED, f"the planted {canary.expected[0]} was not reported")
+        return Obstacle(Cause.CANARY_MISSED, f"the planted {next(iter(canary.expected), 'fault')} was not reported")
     blamed = [finding.message for reading in twin.readings for finding in reading.findings]
     if blamed or twin.exit.status != 0:
         why = blamed[0] if blamed else f"exit status {twin.exit.status}"

@@ -1,20 +1,45 @@
-"""Whether an attempt that found nothing has shown that it checked what was planned."""
+"""Whether an attempt that found nothing has shown that it checked what was planned.
 
-from collections.abc import Iterator
+A policy excuses causes one by one, so every shortfall is listed, except those that only follow from another.
+"""
 
-from gpugate.model.evidence import Ending, Evidence, Obstacle, Outcome, Process, TestResult
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpugate.model.evidence import Ending, Evidence, Obstacle, Outcome, Process, Reading, TestResult
 from gpugate.model.names import listed, matches_test
 from gpugate.model.plan import HOSTSAN, TESTS, Gate, Suite
 from gpugate.model.words import Cause, Verdict
-from gpugate.verdicts.canary import doubt
+from gpugate.verdicts.canary import doubts
 
-Shortfall = tuple[Verdict, Obstacle]
+_OF_THE_TOOL = (Cause.TOOL_LIMIT, Cause.TOOL_ERROR)
+_STARVED = re.compile(r"(?<!allocated no )memory").search  # the fence's "allocated no memory" is no want of it
 
 
-def refusal(process: Process) -> Obstacle | None:
-    """Why the check's tool left this process unchecked. Never touching CUDA is neutral, not a refusal."""
-    refusals = (reading.refusal for reading in process.readings if reading.refusal)
-    return next((found for found in refusals if found.cause is not Cause.NO_CUDA_CALL), None)
+class Shortfall(NamedTuple):
+    verdict: Verdict
+    cause: Cause
+    line: str
+
+
+def unrun(cause: Cause, line: str) -> Shortfall:
+    return Shortfall(Verdict.DID_NOT_RUN, cause, line)
+
+
+def incomplete(cause: Cause, line: str) -> Shortfall:
+    return Shortfall(Verdict.INCOMPLETE, cause, line)
+
+
+def hindered(process: Process) -> bool:
+    """The check refused it, or ran out of memory itself, so its failures are not the project's."""
+    gaps = (reading.gap for reading in process.readings if reading.gap)
+    return any(map(_refusal, process.readings)) or any(gap.cause in _OF_THE_TOOL and _STARVED(gap.line) for gap in gaps)
+
+
+def _refusal(reading: Reading) -> Obstacle | None:
+    """Never touching CUDA is neutral, not a refusal."""
+    return reading.refusal if reading.refusal and reading.refusal.cause is not Cause.NO_CUDA_CALL else None
 
 
 def hang(process: Process) -> str:
@@ -22,99 +47,139 @@ def hang(process: Process) -> str:
     return f"no end after {process.exit.seconds:.0f} s" + (f", in {listed(hung)}" if hung else "")
 
 
-def shortfall(gate: Gate, suite: Suite, evidence: Evidence, tests: list[TestResult], part: bool) -> Shortfall | None:
-    """The first reason why this is no pass. With `part`, tests that were left to other runs are not missed."""
-    return next(_shortfalls(gate, suite, evidence, tests, part), None)
-
-
-def _shortfalls(
-    gate: Gate, suite: Suite, evidence: Evidence, tests: list[TestResult], part: bool
+def shortfalls(
+    gate: Gate, suite: Suite, evidence: Evidence, tests: Sequence[TestResult], part: bool
 ) -> Iterator[Shortfall]:
-    unrun, incomplete = Verdict.DID_NOT_RUN, Verdict.INCOMPLETE
-    processes = evidence.processes
-    readings = [reading for process in processes for reading in process.readings]
-    checked = gate.check != TESTS
-    began = any(reading.completed for reading in readings) if checked else bool(tests)
+    """Why this is no pass, the most telling first. With `part`, tests that were left to other runs are not missed."""
+    processes, checked = evidence.processes, gate.check != TESTS
+    began = any(r.completed for p in processes for r in p.readings) if checked else bool(tests)
+    stops, gaps = list(_stops(evidence, checked, began)), list(_gaps(processes))
+    stopped = bool(stops) or any(map(hindered, processes))
+    yield from stops
 
-    for process in processes:
-        if process.exit.ending is Ending.TIMEOUT and not refusal(process):
-            yield incomplete, Obstacle(Cause.TIMEOUT, hang(process))
-    if any(process.exit.ending is Ending.INTERRUPTED for process in processes):
-        yield incomplete, evidence.obstacle or Obstacle(Cause.INTERRUPTED, "stopped while the suite ran")
-    for obstacle in (evidence.obstacle, doubt(evidence.canaries), *map(refusal, processes)):
-        if obstacle:
-            yield incomplete if began else unrun, obstacle
-    if not processes or (checked and not evidence.canaries):
-        yield unrun, Obstacle(Cause.NO_EVIDENCE, "the record shows no run of the suite, or no canary")
-
-    if not evidence.collected:
-        yield unrun, Obstacle(Cause.NO_TESTS, _last_line(processes[0]) or "no test was collected")
+    # After a stop, what is absent proves nothing. What the other processes did still counts against the gate.
     expected = set(evidence.collected).difference(evidence.left_out, evidence.elsewhere if part else ())
-    if not expected:
-        yield unrun, Obstacle(Cause.NO_TESTS, "every test was left out, or left to other runs")
+    if stopped:
+        spoilt = {test.id for process in processes if hindered(process) for test in process.tests}
+        tests = [test for test in tests if test.id not in spoilt]
+        cut_short = {test.id for p in processes if p.exit.ending is not Ending.EXITED for test in p.tests}
+        expected = {test.id for test in tests} - cut_short
     reported = {test.id for test in tests if test.outcome is not Outcome.UNFINISHED}
     if silent := sorted(expected - reported):
-        yield incomplete, Obstacle(Cause.MISSING_TESTS, f"{len(silent)} never reported: {listed(silent)}")
-    if all(test.outcome is Outcome.SKIPPED for test in tests):
-        yield unrun, Obstacle(Cause.ALL_SKIPPED, f"all {len(tests)} skipped: {tests[0].message}")
+        yield incomplete(Cause.MISSING_TESTS, f"{len(silent)} never reported: {listed(silent)}")
+    nothing = None if stopped else _nothing_to_check(gate, evidence, tests, expected)
+    yield from filter(None, (nothing, *gaps))
+    if nothing and nothing.cause in (Cause.NO_TESTS, Cause.ALL_SKIPPED):
+        return
 
+    uninstrumented = list(_uninstrumented(gate, processes, stopped)) if gate.check == HOSTSAN else []
+    yield from uninstrumented
+    if checked and not (began or stopped or nothing or gaps or uninstrumented):
+        yield unrun(Cause.NO_CUDA_CALL, "the check attached to no process")
+    lines = list(_dodged(suite, evidence, tests, stopped))
+    if not nothing:
+        lines += _unchecked_launches(evidence, tests, stopped)
+    yield from (incomplete(Cause.MISSING_TESTS, line) for line in lines)
+    if checked and began and gate.check != HOSTSAN:
+        if any(map(_unseen, processes)):
+            yield incomplete(Cause.INJECTION_FAILED, "the witness saw launches that the tool did not")
+        if not evidence.witnessed:
+            yield incomplete(Cause.WITNESS_UNAVAILABLE, "the canary's launch did not register on the witness")
+
+
+def _unseen(process: Process) -> bool:
+    """It launched kernels, and the tool has no word on them: neither a refusal, nor a gap, nor a summary."""
+    readings = process.readings
+    if not process.activity.launches or process.exit.ending is not Ending.EXITED or hindered(process):
+        return False
+    return any(r.refusal for r in readings) or not any(r.completed or r.gap for r in readings)
+
+
+def _stops(evidence: Evidence, checked: bool, began: bool) -> Iterator[Shortfall]:
+    """What kept the attempt, or one of its processes, from its end."""
+    obstacles = list(filter(None, (evidence.obstacle, *doubts(evidence.canaries))))
+    if not obstacles and (not evidence.processes or (checked and not evidence.canaries)):
+        obstacles.append(Obstacle(Cause.NO_EVIDENCE, "the record shows no run of the suite, or no canary"))
+    for process in evidence.processes:
+        refusals = list(filter(None, map(_refusal, process.readings)))
+        obstacles += refusals
+        if process.exit.ending is Ending.TIMEOUT and not refusals:
+            yield incomplete(Cause.TIMEOUT, hang(process))
+        if process.exit.ending is Ending.INTERRUPTED:
+            yield incomplete(Cause.INTERRUPTED, "stopped while the suite ran")
+    for obstacle in obstacles:
+        short = incomplete if began and obstacle.cause is not Cause.NO_EVIDENCE else unrun
+        yield short(obstacle.cause, obstacle.line)
+
+
+def _nothing_to_check(
+    gate: Gate, evidence: Evidence, tests: Sequence[TestResult], expected: set[str]
+) -> Shortfall | None:
+    processes = evidence.processes
+    if not evidence.collected:
+        last_line = processes[0].output.strip().rpartition("\n")[2].strip("= ")
+        return unrun(Cause.NO_TESTS, last_line or "no test was collected")
+    if not expected:
+        return unrun(Cause.NO_TESTS, "every test was left out, or left to other runs")
+    if tests and all(test.outcome is Outcome.SKIPPED for test in tests):
+        return unrun(Cause.ALL_SKIPPED, f"all {len(tests)} skipped: {tests[0].message}")
     if gate.device and evidence.witnessed and not any(process.activity.launches for process in processes):
-        untouched = not any(process.activity.calls for process in processes)
-        if untouched and readings and all(reading.refusal for reading in readings):
-            yield unrun, next(reading.refusal for reading in readings if reading.refusal)
-        yield unrun, Obstacle(Cause.NO_KERNEL, "the witness saw no kernel launch")
-    for reading in readings:
-        if reading.gap:
-            yield incomplete, reading.gap
-        if reading.unprinted:
-            yield incomplete, Obstacle(Cause.TOOL_LIMIT, f"{reading.unprinted} errors were past the print limit")
-    if gate.check == HOSTSAN:
-        yield from _uninstrumented(gate, processes)
-    if checked and not began:
-        yield unrun, Obstacle(Cause.NO_CUDA_CALL, "the check attached to no process")
-    for line in _missing(suite, evidence, tests):
-        yield incomplete, Obstacle(Cause.MISSING_TESTS, line)
-    # The machine's causes come last, since a policy that excuses one must not excuse what it would hide.
-    if any(p.activity.launches and any(reading.refusal for reading in p.readings) for p in processes):
-        yield incomplete, Obstacle(Cause.INJECTION_FAILED, "the witness saw launches that the tool did not")
-    if checked and gate.check != HOSTSAN and not evidence.witnessed:
-        yield incomplete, Obstacle(Cause.WITNESS_UNAVAILABLE, "the canary's launch did not register on the witness")
+        refusals = [reading.refusal for process in processes for reading in process.readings]
+        if all(refusals) and not any(process.activity.calls for process in processes):
+            for refusal in filter(None, refusals):
+                return unrun(refusal.cause, refusal.line)
+        return unrun(Cause.NO_KERNEL, "the witness saw no kernel launch")
+    return None
 
 
-def _last_line(process: Process) -> str:
-    return process.output.strip().rpartition("\n")[2].strip("= ")
+def _gaps(processes: Sequence[Process]) -> Iterator[Shortfall]:
+    for process in processes:
+        for reading in process.readings:
+            if _refusal(reading):
+                continue
+            # A process that was killed leaves its log cut short.
+            if (gap := reading.gap) and (process.exit.ending is Ending.EXITED or gap.cause is not Cause.TRUNCATED):
+                yield incomplete(gap.cause, gap.line)
+            if reading.unprinted:
+                yield incomplete(Cause.TOOL_LIMIT, f"{reading.unprinted} errors were past the print limit")
 
 
-def _uninstrumented(gate: Gate, processes: tuple[Process, ...]) -> Iterator[Shortfall]:
+def _uninstrumented(gate: Gate, processes: Sequence[Process], stopped: bool) -> Iterator[Shortfall]:
     loaded = {path: kinds for process in processes for path, kinds in process.instrumented.items()}
     if not any(loaded.values()):
-        line = f"not instrumented: {listed(loaded)}" if loaded else "the tests loaded nothing from the build folder"
-        yield Verdict.DID_NOT_RUN, Obstacle(Cause.NOT_INSTRUMENTED, line)
+        if loaded or not stopped:
+            line = f"not instrumented: {listed(loaded)}" if loaded else "the tests loaded nothing from the build folder"
+            yield unrun(Cause.NOT_INSTRUMENTED, line)
+        return
     for sanitizer in gate.variant.sanitizers:
         # A small binary may hold nothing for UBSan to check, but ASan marks every one.
         lacking = [path for path, kinds in loaded.items() if sanitizer not in kinds]
         if len(lacking) == len(loaded) or (lacking and sanitizer == "address"):
-            yield Verdict.INCOMPLETE, Obstacle(Cause.NOT_INSTRUMENTED, f"no `{sanitizer}` in {listed(lacking)}")
+            yield incomplete(Cause.NOT_INSTRUMENTED, f"no `{sanitizer}` in {listed(lacking)}")
 
 
-def _missing(suite: Suite, evidence: Evidence, tests: list[TestResult]) -> Iterator[str]:
+def _dodged(suite: Suite, evidence: Evidence, tests: Sequence[TestResult], stopped: bool) -> Iterator[str]:
     skipped = [test.id for test in tests if test.outcome is Outcome.SKIPPED]
     for pattern in suite.require:
         if dodged := [test for test in skipped if matches_test(test, pattern)]:
             yield f"required, but skipped: {listed(dodged)}"
-        if not any(matches_test(test, pattern) for test in evidence.collected):
+        if (tests or not stopped) and not any(matches_test(test, pattern) for test in evidence.collected):
             yield f"required, but absent: {pattern}"
     if suite.max_skips is not None and len(skipped) > suite.max_skips:
         yield f"{len(skipped)} skipped where {suite.max_skips} may: {listed(skipped)}"
-    ran = {test.id: test for test in tests if test.outcome is not Outcome.SKIPPED}
-    # A shared fixture launches for whichever test comes first, so only a test's own launches must recur.
-    idle = [
-        test
-        for test, itself in evidence.plain_launchers.items()
-        if test not in evidence.left_out and (test not in ran or (itself and not ran[test].launches))
-    ]
-    if idle and evidence.witnessed:
-        yield f"launched kernels in the plain run, but were skipped or launched none here: {listed(idle)}"
+
+
+def _unchecked_launches(evidence: Evidence, tests: Sequence[TestResult], stopped: bool) -> Iterator[str]:
+    results = {test.id: test for test in tests if test.outcome is not Outcome.UNFINISHED}
+
+    def idle(test: TestResult | None, itself: bool) -> bool:
+        # A shared fixture launches for whichever test comes first, so only a test's own launches must recur.
+        return (test.outcome is Outcome.SKIPPED or (itself and not test.launches)) if test else not stopped
+
+    launchers = evidence.plain_launchers.items()
+    idlers = [test for test, itself in launchers if test not in evidence.left_out and idle(results.get(test), itself)]
+    if idlers and evidence.witnessed:
+        yield f"launched kernels in the plain run, but were skipped or launched none here: {listed(idlers)}"
     for process in evidence.processes:
         for name, kernel in process.activity.kernels.items():
             if kernel.shared_memory and name in evidence.kernels_left_out:

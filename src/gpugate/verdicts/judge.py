@@ -4,71 +4,89 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gpugate.model.evidence import Ending, Evidence, Finding, Obstacle, Outcome, Process, TestResult, combined
+from gpugate.model.evidence import Ending, Evidence, Finding, Outcome, Process, TestResult, combined
 from gpugate.model.names import listed
-from gpugate.model.plan import TESTS, Benchmark, Gate, Suite, Suppression
+from gpugate.model.plan import TESTS, Gate, Suite, Suppression
 from gpugate.model.status import Counts, GateStatus
 from gpugate.model.words import Cause, Kind, Verdict
 from gpugate.verdicts.comparison import compare, weigh
-from gpugate.verdicts.coverage import hang, refusal, shortfall
+from gpugate.verdicts.coverage import Shortfall, hang, hindered, shortfalls, unrun
 from gpugate.verdicts.findings import fold, suppress
 
 BLIND_WITNESS = "The witness is blind here, so this run is judged by its tests alone: no launch is proved."
 
 
-def judge(
+class Ruling(Struct, frozen=True):
+    """A failure, or else every reason why this is no pass. Which of them a report names depends on the policy."""
+
+    found: GateStatus  # says only whether it failed
+    shortfalls: tuple[Shortfall, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return self.found.verdict is Verdict.FAILED
+
+    def status(self, named: Shortfall | None = None) -> GateStatus:
+        if short := named or next(iter(self.shortfalls), None):
+            verdict, cause, line = short
+            return replace(self.found, verdict=verdict, cause=cause, detail=line, remedy=cause.remedy)
+        return self.found
+
+
+def judge(gate: Gate, evidence: Evidence, suppressions: Sequence[Suppression], today: date) -> GateStatus:
+    return examine(gate, evidence, suppressions, today).status()
+
+
+def examine(
     gate: Gate, evidence: Evidence, suppressions: Sequence[Suppression], today: date, *, part: bool = False
-) -> GateStatus:
+) -> Ruling:
+    blind = gate.device and (gate.check == TESTS or gate.benchmark) and evidence.processes and not evidence.witnessed
     status = GateStatus(
         id=gate.id,
         verdict=Verdict.PASSED,
         cached=evidence.cached,
-        notes=evidence.notes,
+        notes=(*evidence.notes, BLIND_WITNESS) if blind else evidence.notes,
         seconds=evidence.seconds,
         provenance=(evidence.provenance,) if evidence.provenance.toolchain else (),
     )
     if gate.suite:
-        return _judge_suite(status, gate, gate.suite, evidence, suppressions, today, part)
+        return _examine_suite(status, gate, gate.suite, evidence, suppressions, today, part)
+    stops = [unrun(evidence.obstacle.cause, evidence.obstacle.line)] if evidence.obstacle else []
     for process in evidence.processes:
         if process.exit.ending is Ending.TIMEOUT:
             return _failed(status, hang(process), process)
-        if process.complaint or process.exit.status:
+        if process.exit.ending is Ending.INTERRUPTED:
+            stops.append(unrun(Cause.INTERRUPTED, "stopped before its end"))
+        elif process.complaint or process.exit.status != 0:
             return _failed(status, process.complaint or f"exit status {process.exit.status}", process)
-    if evidence.obstacle:
-        return short(status, Verdict.DID_NOT_RUN, evidence.obstacle)
-    if any(process.exit.ending is Ending.INTERRUPTED for process in evidence.processes):
-        return short(status, Verdict.DID_NOT_RUN, Obstacle(Cause.INTERRUPTED, "stopped before its end"))
-    if gate.benchmark and evidence.samples:
-        return _judge_benchmark(status, gate, gate.benchmark, evidence)
-    if gate.benchmark or not (evidence.processes or evidence.cached):
-        return short(status, Verdict.DID_NOT_RUN, Obstacle(Cause.NO_EVIDENCE, "the record shows no run"))
-    return status
+    ran = (evidence.processes and evidence.samples) if gate.benchmark else (evidence.processes or evidence.cached)
+    if not (ran or stops):
+        stops.append(unrun(Cause.NO_EVIDENCE, "the record shows no run"))
+    ruling = _examine_benchmark(status, gate, evidence) if ran and gate.benchmark else Ruling(status)
+    return ruling if ruling.failed else Ruling(ruling.found, (*stops, *ruling.shortfalls))
 
 
-def short(status: GateStatus, verdict: Verdict, obstacle: Obstacle) -> GateStatus:
-    return replace(status, verdict=verdict, cause=obstacle.cause, detail=obstacle.line, remedy=obstacle.cause.remedy)
+def _failed(status: GateStatus, detail: str, process: Process | None) -> Ruling:
+    return Ruling(replace(status, verdict=Verdict.FAILED, detail=detail, output=process.output if process else ""))
 
 
-def _failed(status: GateStatus, detail: str, process: Process | None) -> GateStatus:
-    return replace(status, verdict=Verdict.FAILED, detail=detail, output=process.output if process else "")
-
-
-def _judge_benchmark(status: GateStatus, gate: Gate, benchmark: Benchmark, evidence: Evidence) -> GateStatus:
-    assert evidence.samples
+def _examine_benchmark(status: GateStatus, gate: Gate, evidence: Evidence) -> Ruling:
+    assert gate.benchmark and evidence.samples
     if evidence.witnessed and not all(process.activity.launches for process in evidence.processes):
-        return short(status, Verdict.DID_NOT_RUN, Obstacle(Cause.NO_KERNEL, "a side launched no kernel"))
+        return Ruling(status, (unrun(Cause.NO_KERNEL, "a side launched no kernel"),))
     try:
-        comparison = compare(benchmark, gate.variant.name, evidence.samples)
+        comparison = compare(gate.benchmark, gate.variant.name, evidence.samples)
     except ValueError as error:
         return _failed(status, str(error), None)
     verdict, cause, sentence = weigh(comparison)
-    status = replace(status, verdict=verdict, detail=sentence, comparison=comparison)
-    return short(status, verdict, Obstacle(cause, sentence)) if cause else status
+    status = replace(status, detail=sentence, comparison=comparison)
+    return Ruling(status, (Shortfall(verdict, cause, sentence),)) if cause else Ruling(replace(status, verdict=verdict))
 
 
-def _judge_suite(
+def _examine_suite(
     status: GateStatus,
     gate: Gate,
     suite: Suite,
@@ -76,7 +94,7 @@ def _judge_suite(
     suppressions: Sequence[Suppression],
     today: date,
     part: bool,
-) -> GateStatus:
+) -> Ruling:
     # Sorting by the order of collection makes the result the same however the suite was split.
     order: dict[str | None, int] = {test: index for index, test in enumerate(evidence.collected)}
     tests = sorted(_worst_results(evidence), key=lambda test: order.get(test.id, 0))
@@ -95,16 +113,12 @@ def _judge_suite(
         kernels={name: kernels[name].count for name in sorted(kernels) if name not in evidence.kernels_left_out},
         kernels_left_out=evidence.kernels_left_out,
     )
-    if gate.check == TESTS and gate.device and evidence.processes and not evidence.witnessed:
-        status = replace(status, notes=(*status.notes, BLIND_WITNESS))
-    failures = [(line, p) for p in evidence.processes if not _excused(p) for line in _failures(gate, p)]
+    failures = [(line, p) for p in evidence.processes if not hindered(p) for line in _failures(gate, p)]
     if status.findings:
-        first = status.findings[0]
-        return _failed(status, first.message, failures[0][1] if failures else None)
+        return _failed(status, status.findings[0].message, failures[0][1] if failures else None)
     if failures:
         return _failed(status, listed(dict.fromkeys(line for line, _ in failures), 3), failures[0][1])
-    lacking = shortfall(gate, suite, evidence, tests, part)
-    return short(status, *lacking) if lacking else status
+    return Ruling(status, tuple(shortfalls(gate, suite, evidence, tests, part)))
 
 
 def _worst_results(evidence: Evidence) -> Iterable[TestResult]:
@@ -116,23 +130,16 @@ def _worst_results(evidence: Evidence) -> Iterable[TestResult]:
 
 def _findings(suite: Suite, evidence: Evidence) -> Iterator[Finding]:
     for process in evidence.processes:
+        cut_short = process.exit.ending is not Ending.EXITED or hindered(process)
         for reading in process.readings:
             for finding in reading.findings:
                 if finding.kind is Kind.EXIT_STATUS and suite.runner != "command":
                     continue  # the runner knows what its exit status means
-                if finding.kind in _OF_AN_EARLY_END and (process.exit.ending is not Ending.EXITED or _excused(process)):
-                    continue
-                yield finding
+                if not (cut_short and finding.kind in _OF_AN_EARLY_END):
+                    yield finding
 
 
 _OF_AN_EARLY_END = (Kind.CRASH, Kind.EXIT_STATUS, Kind.LEAK)
-
-
-def _excused(process: Process) -> bool:
-    """Its failures follow from the check's refusal or from the check's own cost, not from the project."""
-    gaps = (reading.gap for reading in process.readings if reading.gap)
-    starved = any(gap.cause in (Cause.TOOL_LIMIT, Cause.TOOL_ERROR) and "memory" in gap.line for gap in gaps)
-    return starved or refusal(process) is not None
 
 
 def _provokable(finding: Finding) -> bool:

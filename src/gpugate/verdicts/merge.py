@@ -1,24 +1,29 @@
 """Several result folders give one verdict for each gate, in whatever order they come."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from gpugate.model.errors import UsageError
-from gpugate.model.evidence import Evidence, Obstacle
+from gpugate.model.evidence import Evidence
 from gpugate.model.names import listed
 from gpugate.model.plan import Gate, Run, Variant
 from gpugate.model.status import GateStatus
 from gpugate.model.words import Cause, Verdict
+from gpugate.verdicts.coverage import Shortfall, unrun
 from gpugate.verdicts.findings import fold
-from gpugate.verdicts.judge import short
+from gpugate.verdicts.judge import Ruling
 
-Judge = Callable[[Evidence, bool], GateStatus]
-"""Judges evidence for one gate, as a part or as the whole."""
+Examine = Callable[[Evidence, bool], Ruling]
+"""Examines evidence for one gate, as a part or as the whole."""
 
 OF_THE_WHOLE = (Cause.NO_TESTS, Cause.ALL_SKIPPED, Cause.NO_KERNEL, Cause.NO_CUDA_CALL)
+"""A shard may hold no test or no kernel, since the whole answers for that."""
+
+STAYS = (Cause.NO_EVIDENCE, Cause.TIMEOUT)
+"""No other run makes up for these. Evidence that was lost might have been a failure."""
 
 
 class Folder(msgspec.Struct, frozen=True):
@@ -56,82 +61,113 @@ def definitions(gates: Sequence[Gate]) -> dict[str, str]:
 
 def latest_attempts(folders: Sequence[Folder]) -> tuple[list[Folder], set[str]]:
     """Drop what a re-run of the same CI job replaces. Also gives the gates that were run again."""
-    attempts = Counter((folder.run.job, folder.run.attempt) for folder in folders)
+    legs: dict[tuple[str | None, int], set[str]] = defaultdict(set)
+    for folder in folders:
+        legs[folder.run.job, folder.run.attempt].add(folder.run.id)
 
     def replaced(run: Run) -> bool:
         # Legs of a matrix can share a job's name. A re-run of fewer legs cannot say which ones it stands for.
-        legs = attempts[run.job, run.attempt]
-        return bool(run.job) and any(j == run.job and a > run.attempt and n >= legs for (j, a), n in attempts.items())
+        later = (runs for (job, attempt), runs in legs.items() if job == run.job and attempt > run.attempt)
+        return bool(run.job) and any(len(runs) >= len(legs[run.job, run.attempt]) for runs in later)
 
-    kept = sorted((folder for folder in folders if not replaced(folder.run)), key=lambda folder: folder.run.id)
+    kept = sorted((folder for folder in folders if not replaced(folder.run)), key=lambda f: (f.run.id, f.name))
     return kept, {gate for folder in folders if replaced(folder.run) for gate in folder.run.selected}
 
 
-def merge(gate: Gate, folders: Sequence[Folder], judge: Judge) -> GateStatus:
-    attempts = [folder.evidence[gate.id] for folder in folders if gate.id in folder.evidence]
-    candidates = [judge(evidence, False) for evidence in attempts if not evidence.shard]
-    lost = None
-    for count in sorted({evidence.shard[1] for evidence in attempts if evidence.shard}):
-        parts = defaultdict(list)
-        for evidence in attempts:
-            if evidence.shard and evidence.shard[1] == count:
-                parts[evidence.shard[0]].append((judge(evidence, True), evidence))
-        best = [max(parts[index], key=lambda part: _weight(part[0])) for index in sorted(parts)]
-        if gone := [f"{index}/{count}" for index in range(1, count + 1) if index not in parts]:
-            lost = Obstacle(Cause.NO_EVIDENCE, f"no results from shard {listed(gone)}")
-            candidates += (status for status, _ in best if _stays(status))
+def merge(gate: Gate, folders: Sequence[Folder], examine: Examine) -> Ruling:
+    rulings: list[Ruling] = []
+    shards: dict[int, dict[int, list[Evidence]]] = defaultdict(lambda: defaultdict(list))
+    for evidence in _attempts(gate, folders):
+        if evidence.shard:
+            shards[evidence.shard[1]][evidence.shard[0]].append(evidence)
         else:
-            candidates.append(_whole(best, judge))
-    chosen = max(candidates, key=_weight, default=None)
-    if chosen is None or (lost and chosen.verdict is not Verdict.PASSED and not _stays(chosen)):
+            rulings.append(examine(evidence, False))
+    lost = []
+    for count, parts in sorted(shards.items()):
+        best = [_of_one_shard(parts[index], examine) for index in sorted(parts)]
+        if gone := [f"{index}/{count}" for index in range(1, count + 1) if index not in parts]:
+            lost.append(unrun(Cause.NO_EVIDENCE, f"no results from shard {listed(gone)}"))
+            rulings += (ruling for ruling, _ in best if not _passed(ruling))
+        else:
+            rulings.append(_whole(best, examine))
+    if not rulings:
         expected = any(folder.run.shard or not folder.run.selected for folder in folders)
-        absent = Obstacle(Cause.NO_EVIDENCE if expected else Cause.NOT_SELECTED, "no run selected this gate")
-        return short(GateStatus(id=gate.id, verdict=Verdict.DID_NOT_RUN), Verdict.DID_NOT_RUN, lost or absent)
-    failed = [status for status in candidates if status.verdict is Verdict.FAILED]
-    return replace(chosen, findings=fold([f for s in failed for f in s.findings])) if len(failed) > 1 else chosen
+        absent = unrun(Cause.NO_EVIDENCE if expected else Cause.NOT_SELECTED, "no run selected this gate")
+        return Ruling(GateStatus(id=gate.id, verdict=Verdict.PASSED), tuple(lost or [absent]))
+    ruling = _together(rulings)
+    if ruling.failed or any(map(_passed, rulings)):
+        return ruling
+    return Ruling(ruling.found, _ordered((*ruling.shortfalls, *lost)))
 
 
-def _whole(shards: list[tuple[GateStatus, Evidence]], judge: Judge) -> GateStatus:
-    whole = judge(_joined([evidence for _, evidence in shards]), False)
-    if whole.verdict is not Verdict.FAILED:
-        # A shard may hold no test or no kernel, since the whole answers for that. Its other troubles stand.
-        troubled = [status for status, _ in shards if status.cause and status.cause not in OF_THE_WHOLE]
-        of_the_run = [status for status in troubled if status.cause and not status.cause.of_machine]
-        if of_the_run or (troubled and whole.verdict is Verdict.PASSED):
-            whole = max(of_the_run or troubled, key=_weight)
-    return replace(whole, provenance=tuple(dict.fromkeys(place for s, _ in shards for place in s.provenance)))
+def _attempts(gate: Gate, folders: Sequence[Folder]) -> list[Evidence]:
+    """A copy of a folder is no second attempt."""
+    attempts: list[Evidence] = []
+    for folder in folders:
+        if (evidence := folder.evidence.get(gate.id)) and evidence not in attempts:
+            attempts.append(evidence)
+    return attempts
 
 
-def _stays(status: GateStatus) -> bool:
-    """No other run makes up for this. Evidence that was lost might have been a failure, so that stays too."""
-    return status.verdict is Verdict.FAILED or status.cause in (Cause.TIMEOUT, Cause.NO_EVIDENCE)
+def _passed(ruling: Ruling) -> bool:
+    return not (ruling.failed or ruling.shortfalls)
 
 
-def _weight(status: GateStatus) -> tuple[int, ...]:
+def _together(rulings: Sequence[Ruling]) -> Ruling:
+    """Attempts at the same work. A pass fills what the others lack, and without one their own troubles add up."""
+    lead, *others = ranked = sorted(rulings, key=_weight, reverse=True)
+    if lead.failed:
+        return Ruling(replace(lead.found, findings=fold([f for each in ranked for f in each.found.findings])))
+    if any(map(_passed, rulings)):
+        return Ruling(lead.found, _ordered(s for each in ranked for s in each.shortfalls if s.cause in STAYS))
+    # What another machine lacked, or which toolchain it used, says nothing of the attempt that got further.
+    theirs = (s for each in others for s in each.shortfalls if s.cause is not Cause.WRONG_TOOLCHAIN)
+    return Ruling(lead.found, _ordered((*lead.shortfalls, *(s for s in theirs if not s.cause.of_machine))))
+
+
+def _weight(ruling: Ruling) -> tuple[int, ...]:
     # Among unrun gates the attempt that got furthest speaks, and causes are listed in the order they are met.
-    counts = status.cause not in (None, Cause.WRONG_TOOLCHAIN)
+    causes, status = {each.cause for each in ruling.shortfalls}, ruling.status()
     return (
-        status.verdict is Verdict.FAILED,
-        status.cause is Cause.NO_EVIDENCE,
-        _stays(status),
-        status.verdict is Verdict.PASSED,
+        ruling.failed,
+        *(cause in causes for cause in STAYS),
+        not causes,
+        Cause.WRONG_TOOLCHAIN not in causes,
         status.verdict is Verdict.INCOMPLETE,
-        list(Cause).index(status.cause) if status.cause and counts else -1,
+        list(Cause).index(status.cause) if status.cause else 0,
     )
 
 
-def _joined(parts: list[Evidence]) -> Evidence:
+def _ordered(shortfalls: Iterable[Shortfall]) -> tuple[Shortfall, ...]:
+    return tuple(sorted(shortfalls, key=lambda each: (each.cause not in STAYS, each.cause.of_machine)))
+
+
+def _of_one_shard(attempts: Sequence[Evidence], examine: Examine) -> tuple[Ruling, Evidence]:
+    """The shard's own troubles, and the evidence that stands for it in the whole."""
+    rulings = [examine(evidence, True) for evidence in attempts]
+    own = [Ruling(r.found, tuple(s for s in r.shortfalls if s.cause not in OF_THE_WHOLE)) for r in rulings]
+    best = max(range(len(attempts)), key=lambda index: (_weight(own[index]), _weight(rulings[index])))
+    return _together(own), attempts[best]
+
+
+def _whole(shards: Sequence[tuple[Ruling, Evidence]], examine: Examine) -> Ruling:
+    whole = examine(_joined([evidence for _, evidence in shards]), False)
+    found = replace(whole.found, provenance=tuple(dict.fromkeys(p for r, _ in shards for p in r.found.provenance)))
+    troubles = (each for ruling, _ in shards for each in ruling.shortfalls)
+    return Ruling(found) if whole.failed else Ruling(found, _ordered((*whole.shortfalls, *troubles)))
+
+
+def _joined(parts: Sequence[Evidence]) -> Evidence:
     """The shards of one gate as if one machine had run them all."""
-    obstacles = [part.obstacle for part in parts if part.obstacle]
+    ran = [part for part in parts if part.processes] or parts
     return replace(
-        parts[0],
+        ran[0],
         seconds=max(part.seconds for part in parts),
-        obstacle=min(obstacles, key=lambda obstacle: obstacle.cause.of_machine, default=None),
+        obstacle=next((part.obstacle for part in parts if part.obstacle), None),
         canaries=tuple(canary for part in parts for canary in part.canaries),
-        witnessed=all(part.witnessed for part in parts),
+        witnessed=all(part.witnessed for part in ran),
         processes=tuple(process for part in parts for process in part.processes),
         collected=tuple(dict.fromkeys(test for part in parts for test in part.collected)),
-        elsewhere=(),
         left_out={test: reason for part in parts for test, reason in part.left_out.items()},
         kernels_left_out=_left_out_by_all(parts),
         plain_launchers={test: itself for part in parts for test, itself in part.plain_launchers.items()},
@@ -139,7 +175,7 @@ def _joined(parts: list[Evidence]) -> Evidence:
     )
 
 
-def _left_out_by_all(parts: list[Evidence]) -> dict[str, str]:
+def _left_out_by_all(parts: Sequence[Evidence]) -> dict[str, str]:
     checked = {
         name
         for part in parts

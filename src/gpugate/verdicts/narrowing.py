@@ -1,6 +1,7 @@
 """Where a change checks less than its base. What cannot be shown to be wider counts as narrower."""
 
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -25,6 +26,8 @@ def _loosened(old: Gate, new: Gate, base: Plan, change: Plan) -> Iterator[str]:
         "the variant's `env` changed": old.suite and old.variant.env != new.variant.env,
         "the variant's `python` changed": old.suite and old.variant.python != new.variant.python,
         "fewer `sanitizers`": not set(old.variant.sanitizers) <= set(new.variant.sanitizers),
+        # A file that is no input can change and leave a stale build in the cache.
+        "fewer `inputs`": new.variant.inputs and not set(old.variant.inputs or ["*"]) <= set(new.variant.inputs),
         "`select` changed": now.select and was.select != now.select,
         "`flags` changed": was.flags != now.flags,
         "`leave_out` grew": not now.leave_out.keys() <= was.leave_out.keys(),
@@ -39,10 +42,15 @@ def _loosened(old: Gate, new: Gate, base: Plan, change: Plan) -> Iterator[str]:
     }
     yield from (way for way, applies in ways.items() if applies)
     for name in new.variant.toolchains:
-        if name in base.toolchains and base.toolchains[name].kind != change.toolchains[name].kind:
+        before, after = base.toolchains.get(name), change.toolchains.get(name)
+        if before and after and before.kind != after.kind:
             yield f"the toolchain `{name}` is of another kind"
     if old.suite and new.suite:
         yield from _loosened_suite(old.suite, new.suite)
+
+
+def _inside(word: str, folder: str) -> bool:
+    return PurePosixPath(word.partition("::")[0]).is_relative_to(folder)
 
 
 def _loosened_suite(old: Suite, new: Suite) -> Iterator[str]:
@@ -51,6 +59,8 @@ def _loosened_suite(old: Suite, new: Suite) -> Iterator[str]:
         and bool(old.args)
         and set(old.args) <= set(new.args)
         and not any(word.startswith(("-", "@")) for word in new.args)
+        # Given a folder and a path inside it, some releases of pytest collect only the latter.
+        and not any(_inside(word, path) for word in set(new.args) - set(old.args) for path in old.args)
     )
     ways = {
         f"`{new.runner}` changed": old.runner != new.runner or (old.args != new.args and not more_paths),

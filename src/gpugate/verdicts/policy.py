@@ -1,7 +1,7 @@
 """Which verdicts a policy accepts, and the status of the whole plan."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, timedelta
 from functools import partial
 
@@ -9,16 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpugate.model.errors import UsageError
-from gpugate.model.evidence import Evidence, Obstacle
+from gpugate.model.evidence import Evidence
 from gpugate.model.names import matches, suggest
-from gpugate.model.plan import Gate, Plan, Policy, Rules, Suppression
+from gpugate.model.plan import Gate, Plan, Policy, Rules, Suppression, Waiver
 from gpugate.model.status import GateStatus, Status
 from gpugate.model.words import Cause, ExitStatus, Verdict
-from gpugate.verdicts.judge import judge, short
-from gpugate.verdicts.merge import OF_THE_WHOLE, Folder, check_mergeable, latest_attempts, merge
+from gpugate.verdicts.coverage import incomplete, unrun
+from gpugate.verdicts.judge import Ruling, examine
+from gpugate.verdicts.merge import OF_THE_WHOLE, STAYS, Folder, check_mergeable, latest_attempts, merge
 from gpugate.verdicts.narrowing import narrowed
 
 NOTICE = timedelta(days=14)
+OTHER_SHARDS = "Other shards hold the rest of this suite; `gpugate status` judges them together."
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -55,26 +57,15 @@ def assess(folders: Sequence[Folder], terms: Terms) -> Status:
     """Judge the whole plan."""
     check_mergeable(folders)
     folders, rerun = latest_attempts(folders)
-    plan = folders[0].run.plan
-    gates = [
-        replace(merge(gate, folders, partial(_judge_under, terms, gate)), rerun=gate.id in rerun) for gate in plan.gates
-    ]
-    return _status(folders, gates, terms, removed=True)
+    rulings = [merge(gate, folders, partial(_examine_under, terms, gate)) for gate in folders[0].run.plan.gates]
+    return _status(folders, [Ruling(replace(r.found, rerun=r.found.id in rerun), r.shortfalls) for r in rulings], terms)
 
 
 def assess_part(folder: Folder, selected: Sequence[Gate], terms: Terms) -> Status:
     """Judge only what one partial run took on."""
-    gates = [_judge_under(terms, gate, folder.evidence[gate.id], True) for gate in selected]
-    status = _status([folder], gates, terms, removed=len(selected) == len(folder.run.plan.gates))
+    rulings = [_examine_under(terms, gate, folder.evidence[gate.id], True) for gate in selected]
     shared = {gate for gate, evidence in folder.evidence.items() if evidence.shard and evidence.elsewhere}
-    note = "Other shards hold the rest of this suite; `gpugate status` judges them together."
-    gates = [
-        replace(gate, required=False, notes=(*gate.notes, note))
-        if gate.id in shared and gate.cause in OF_THE_WHOLE
-        else gate
-        for gate in status.gates
-    ]
-    return replace(status, gates=tuple(gates), ok=not any(gate.blocks for gate in gates))
+    return _status([folder], rulings, terms, shared)
 
 
 def exit_status(status: Status) -> ExitStatus:
@@ -83,34 +74,36 @@ def exit_status(status: Status) -> ExitStatus:
     return ExitStatus.OK if status.ok else ExitStatus.UNPROVEN
 
 
-def _judge_under(terms: Terms, gate: Gate, evidence: Evidence, part: bool) -> GateStatus:
-    status = judge(gate, evidence, terms.suppressions, terms.today, part=part)
-    if status.verdict in (Verdict.FAILED, Verdict.DID_NOT_RUN) or status.cause is Cause.TIMEOUT:
-        return status
+def _examine_under(terms: Terms, gate: Gate, evidence: Evidence, part: bool) -> Ruling:
+    ruling = examine(gate, evidence, terms.suppressions, terms.today, part=part)
+    if ruling.failed or not (evidence.processes or evidence.cached):
+        return ruling
+    more = []
     used, allowed = evidence.provenance.toolchain, terms.policy.toolchains
     if allowed and used not in allowed:
         line = f"ran in `{used}`, where the policy asks for {' or '.join(f'`{name}`' for name in allowed)}"
-        return short(status, Verdict.DID_NOT_RUN, Obstacle(Cause.WRONG_TOOLCHAIN, line))
+        more.append(unrun(Cause.WRONG_TOOLCHAIN, line))
     if evidence.sanitizer_suppressions not in ("", text_digest(terms.rules.sanitizer_suppressions)):
         line = "ran with a sanitizer suppression file other than the one in force"
-        return short(status, Verdict.INCOMPLETE, Obstacle(Cause.PLAN_NARROWED, line))
-    return status
+        more.append(incomplete(Cause.PLAN_NARROWED, line))
+    first = [each for each in ruling.shortfalls if each.cause in STAYS or each.verdict is Verdict.DID_NOT_RUN]
+    return Ruling(ruling.found, (*first, *more, *(each for each in ruling.shortfalls if each not in first)))
 
 
-def _status(folders: Sequence[Folder], gates: list[GateStatus], terms: Terms, *, removed: bool) -> Status:
-    plan = folders[0].run.plan
+def _status(folders: Sequence[Folder], rulings: list[Ruling], terms: Terms, shared: Collection[str] = ()) -> Status:
+    planned = {gate.id for gate in folders[0].run.plan.gates}
     base = terms.base or Plan(gates=())
     loosened = {gate: ways for folder in folders for gate, ways in narrowed(base, folder.run.plan).items()}
     if not terms.accept_narrowed:
-        planned = {gate.id for gate in plan.gates}
-        gone = [GateStatus(id=gate, verdict=Verdict.INCOMPLETE) for gate in loosened if removed and gate not in planned]
-        gates = [
-            short(gate, Verdict.INCOMPLETE, Obstacle(Cause.PLAN_NARROWED, "; ".join(loosened[gate.id])))
-            if gate.id in loosened and gate.verdict is not Verdict.FAILED
-            else gate
-            for gate in gates + gone
+        if len(rulings) == len(planned):  # a partial run does not answer for removed gates
+            rulings += (Ruling(GateStatus(id=gate, verdict=Verdict.PASSED)) for gate in loosened if gate not in planned)
+        rulings = [
+            Ruling(r.found, (incomplete(Cause.PLAN_NARROWED, "; ".join(loosened[r.found.id])), *r.shortfalls))
+            if r.found.id in loosened and not r.failed
+            else r
+            for r in rulings
         ]
-    gates = [_with_standing(gate, terms) for gate in gates]
+    gates = [_settle(ruling, terms, ruling.found.id in shared) for ruling in rulings]
     return Status(
         ok=not any(gate.blocks for gate in gates),
         policy=terms.policy_name,
@@ -125,16 +118,26 @@ def _status(folders: Sequence[Folder], gates: list[GateStatus], terms: Terms, *,
     )
 
 
-def _with_standing(gate: GateStatus, terms: Terms) -> GateStatus:
-    if gate.verdict is Verdict.FAILED:
-        return gate
-    optional = any(matches(gate.id, pattern) for pattern in terms.policy.optional)
-    if optional and (gate.cause is None or gate.cause.of_machine):
-        return replace(gate, required=False)
-    for waiver in terms.rules.waivers:
-        if waiver.cause is gate.cause and terms.today < waiver.expires and matches(gate.id, waiver.gate):
-            return replace(gate, required=False, waiver=waiver)
-    return gate
+def _settle(ruling: Ruling, terms: Terms, shared: bool) -> GateStatus:
+    """A gate is excused only if each of its shortfalls is. Else the first that is not gives the cause."""
+    if ruling.failed:
+        return ruling.found
+    gate = ruling.found.id
+    optional = any(matches(gate, pattern) for pattern in terms.policy.optional)
+    own = [each for each in ruling.shortfalls if not (shared and each.cause in OF_THE_WHOLE)]
+    waivers = {each: _waiver(terms, gate, each.cause) for each in own if not (optional and each.cause.of_machine)}
+    if unexcused := [each for each, waiver in waivers.items() if waiver is None]:
+        return ruling.status(unexcused[0])
+    for shortfall, waiver in waivers.items():
+        return replace(ruling.status(shortfall), required=False, waiver=waiver)
+    if len(own) < len(ruling.shortfalls):
+        return replace(ruling.status(), required=False, notes=(*ruling.found.notes, OTHER_SHARDS))
+    return replace(ruling.status(), required=not optional)
+
+
+def _waiver(terms: Terms, gate: str, cause: Cause) -> Waiver | None:
+    live = (waiver for waiver in terms.rules.waivers if terms.today < waiver.expires)
+    return next((waiver for waiver in live if waiver.cause is cause and matches(gate, waiver.gate)), None)
 
 
 def _warnings(gates: list[GateStatus], terms: Terms) -> Iterator[str]:
