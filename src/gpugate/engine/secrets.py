@@ -1,19 +1,24 @@
 """Keeps the environment's secrets out of what is stored, and so out of every report."""
 
+import html
+import json
+import os
 import re
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any
 
 import msgspec
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|ACCESS_?KEY|(^|_)(KEY|PASS|PAT|JWT|AUTH)$", re.I
+    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|JWT|AUTH_CONFIG|_PWD$|(^|_)(KEY|PASS|PAT|AUTH)$",
+    re.I,
 )
+_IN_A_URL = re.compile(r"://(?:[^/:@\s]*:([^/@\s]+)|([^/:@\s]{20,}))@")  # a password, or a token in the user's place
 _SHORTEST = 6
-# Names and closed sets that the verdicts hang on, and which hold no program's words.
-_STRUCTURAL = {"gate", "run", "toolchain", "kind", "cause", "outcome", "ending", "expected", "instrumented"}
-_KEYED_BY_TEST = {"left_out", "plain_launchers"}
+# Fields that the verdicts hang on, and which hold no program's words.
+_STRUCTURAL = {"gate", "run", "toolchain", "instrumented", "sanitizer_suppressions", "fault"}
 
 
 class Secrets:
@@ -21,33 +26,40 @@ class Secrets:
         values = set()
         for name, value in variables:
             if _SECRET_NAME.search(name):
-                values |= {value, *value.splitlines()}
-            values |= set(re.findall(r"://[^/:@\s]*:([^/@\s]+)@", value))
-        texts = {value.encode(errors="replace").decode() for value in values if len(value) >= _SHORTEST}
-        self._values = sorted(texts, key=len, reverse=True)
+                values |= {value, *map(str.strip, value.splitlines())}
+            values |= {password or token for password, token in _IN_A_URL.findall(value)}
+        # As Python, JSON and XML spell them too, and longest first, since one may hold another.
+        spellings = {
+            spelling
+            for value in values
+            if len(value.strip()) >= _SHORTEST
+            for spelling in (value, repr(value)[1:-1], json.dumps(value)[1:-1], html.escape(value, quote=False))
+        }
+        self._raw = sorted(map(os.fsencode, spellings), key=len, reverse=True)
+        self._texts = [value.decode(errors="replace") for value in self._raw]
 
     def text(self, text: str) -> str:
-        for value in self._values:
+        for value in self._texts:
             text = text.replace(value, MASK)
         return text
 
     def log(self, content: bytes) -> bytes:
-        for value in self._values:
-            content = content.replace(value.encode(), MASK.encode())
+        for value in self._raw:
+            content = content.replace(value, MASK.encode())
         return content
 
     def record(self, record: Any) -> Any:
         encoded = msgspec.json.encode(record)
-        if not any(msgspec.json.encode(value)[1:-1] in encoded for value in self._values):
-            return record
-        return msgspec.convert(self._masked(msgspec.to_builtins(record)), type(record))
+        holds_one = any(msgspec.json.encode(value)[1:-1] in encoded for value in self._texts)
+        return self._masked(record) if holds_one else record
 
-    def _masked(self, value: Any, field: str = "") -> Any:
-        if field in _STRUCTURAL:
-            return value
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, msgspec.Struct):
+            fields = msgspec.structs.asdict(value).items()
+            masked = {k: self._masked(v) for k, v in fields if k not in _STRUCTURAL or isinstance(v, msgspec.Struct)}
+            return msgspec.structs.replace(value, **masked)
         if isinstance(value, dict):
-            by_test = field in _KEYED_BY_TEST
-            return {self.text(key) if by_test else key: self._masked(item, key) for key, item in value.items()}
+            return {self._masked(key): self._masked(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._masked(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
+            return tuple(map(self._masked, value))
+        return self.text(value) if isinstance(value, str) and not isinstance(value, Enum) else value

@@ -15,34 +15,27 @@ from filelock import FileLock, Timeout
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpugate.engine import results, selection, source
-from gpugate.engine.attempts import Attempt
+from gpugate.engine import results, source
 from gpugate.engine.git import require_commit
-from gpugate.engine.locating import locate, located
+from gpugate.engine.recording import Recorder
 from gpugate.engine.secrets import Secrets
 from gpugate.engine.site import Site
 from gpugate.engine.slots import Once, Slots
 from gpugate.engine.status import readable, write_reports
 from gpugate.engine.workspace import Judging, Workspace, terms_of, under
 from gpugate.model.errors import UsageError
-from gpugate.model.evidence import Evidence, Finding
-from gpugate.model.job import LOGS, Share
+from gpugate.model.evidence import Evidence
 from gpugate.model.names import suggest
-from gpugate.model.plan import Gate, Run, Words
+from gpugate.model.plan import Gate, Plan, Run, Words
 from gpugate.model.status import Status
 from gpugate.model.step import Project
-from gpugate.model.words import Kind, Verdict
-from gpugate.reports import REPORTS, terminal
+from gpugate.model.words import Verdict
+from gpugate.reports import REPORTS
 from gpugate.reports.progress import Progress
 from gpugate.toolchains import sweep
-from gpugate.verdicts.findings import suppress
-from gpugate.verdicts.merge import Folder
-from gpugate.verdicts.policy import Terms, assess, assess_part
+from gpugate.verdicts.policy import assess, assess_part
 
 MAX_GATES_AT_ONCE = 256
-MAX_LOG = 64 << 20
-# What these mean is known only once the process has ended.
-_JUDGED_LATE = (Kind.LEAK, Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.OTHER)
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -76,6 +69,7 @@ def open_session(workspace: Workspace, options: Options, progress: Progress, sto
         scratch = stack.enter_context(_scratch(state, progress, stop))
         sweep(root, plan.toolchains.values())
         files = source.list_files(root) if configured else ()
+        secrets = _secrets_of(plan)
         site = Site(
             project=Project(root=root, files=files, run=uuid.uuid4().hex),
             source=source.describe(root, files, workspace.config_files),
@@ -84,11 +78,20 @@ def open_session(workspace: Workspace, options: Options, progress: Progress, sto
             scratch=scratch,
             slots=Slots(options.jobs or len(os.sched_getaffinity(0))),
             stop=stop,
-            say=progress.say,
+            say=lambda line: progress.say(secrets.text(line)),
             only_toolchain=options.toolchain,
             use_cache=options.use_cache,
         )
-        yield Session(site, options, terms, writer, progress)
+        recorder = Recorder(
+            site=site,
+            terms=terms,
+            writer=writer,
+            progress=progress,
+            secrets=secrets,
+            test=options.test,
+            again=options.again,
+        )
+        yield Session(recorder, options, plan if configured else _without_secrets(plan, secrets))
 
 
 @contextmanager
@@ -128,33 +131,36 @@ def _ci_job(options: Options, selected: Sequence[str]) -> tuple[str | None, int]
         ("CI_PIPELINE_ID", "CI_JOB_NAME", "CI_JOB_ID"),
     ):
         if os.environ.get(run) and os.environ.get(attempt, "").isdecimal():
-            parts = (
-                os.environ[run],
-                os.environ.get(job),
-                os.environ.get("GPUGATE_JOB"),
-                options.shard,
-                options.toolchain,
-            )
+            parts = (*map(os.environ.get, (run, job, "GPUGATE_JOB")), options.shard, options.toolchain, options.test)
             return str(uuid.uuid5(uuid.NAMESPACE_OID, repr((parts, sorted(selected))))), int(os.environ[attempt])
     return None, 1
 
 
+def _secrets_of(plan: Plan) -> Secrets:
+    tables = (env for gate in plan.gates for env in (gate.variant.env, gate.suite.env if gate.suite else {}))
+    return Secrets({*os.environ.items(), *(item for env in tables for item in env.items())})
+
+
+def _without_secrets(plan: Plan, secrets: Secrets) -> Plan:
+    """For a plan from the command line, where a shell may have put one in. A config's words are in the repository."""
+    gates = (replace(g, suite=g.suite and replace(g.suite, args=secrets.record(g.suite.args))) for g in plan.gates)
+    return replace(plan, gates=tuple(gates))
+
+
 class Session:
-    def __init__(self, site: Site, options: Options, terms: Terms, writer: results.Results, progress: Progress) -> None:
-        self._site, self._options, self._terms, self._writer, self._progress = site, options, terms, writer, progress
-        self._gates = {gate.id: gate for gate in site.plan.gates}
+    def __init__(self, recorder: Recorder, options: Options, stored_plan: Plan) -> None:
+        self._recorder, self._options = recorder, options
+        self._site, self._terms, self._writer = recorder.site, recorder.terms, recorder.writer
+        self._gates = {gate.id: gate for gate in self._site.plan.gates}
         self._once = Once()
-        declared = [
-            item
-            for g in site.plan.gates
-            for env in (g.variant.env, g.suite and g.suite.env)
-            for item in (env or {}).items()
-        ]
-        self._secrets = Secrets([*os.environ.items(), *declared])
         self._run = Run(
-            id=site.project.run, started=time.time(), plan=site.plan, source=site.source, shard=options.shard
+            id=self._site.project.run,
+            started=time.time(),
+            plan=stored_plan,
+            source=self._site.source,
+            shard=options.shard,
         )
-        self.folder = writer.folder
+        self.folder = self._writer.folder
 
     def run(self, gates: Sequence[Gate]) -> Status:
         """Run these gates, unless this session already has, and judge them alone."""
@@ -163,12 +169,8 @@ class Session:
         self._run = replace(self._run, selected=selected, job=job, attempt=attempt)
         self._writer.write_plan(self._run)
         self.judge()  # so that a run that is killed leaves red reports, not none
-        with ThreadPoolExecutor(MAX_GATES_AT_ONCE) as pool:
-            try:
-                list(pool.map(self._evidence, (gate.id for gate in gates)))
-            except BaseException:
-                self._site.stop.set()
-                raise
+        with ThreadPoolExecutor(MAX_GATES_AT_ONCE) as pool, self._stopping_on_error():
+            list(pool.map(self._evidence, (gate.id for gate in gates)))
         return readable(assess_part(results.read_folder(self.folder), gates, self._terms))
 
     def judge(self) -> Status:
@@ -177,78 +179,21 @@ class Session:
             self._writer.write_plan(self._run)
         return write_reports(self._writer, assess([results.read_folder(self.folder)], self._terms))
 
-    def _evidence(self, gate_id: str) -> tuple[Gate, Evidence]:
-        gate = self._gates[gate_id]
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
         try:
-            return gate, self._once(gate_id, lambda: self._attempt(gate))
+            yield
         except BaseException:
             self._site.stop.set()
             raise
 
+    def _evidence(self, gate_id: str) -> tuple[Gate, Evidence]:
+        gate = self._gates[gate_id]
+        with self._stopping_on_error():
+            return gate, self._once(gate_id, lambda: self._attempt(gate))
+
     def _attempt(self, gate: Gate) -> Evidence:
-        site, options = self._site, self._options
-        shard = options.shard if selection.divisible(gate) else None
-        began: list[float] = []
-        announced: set[object] = set()
-
-        def begin() -> None:
-            began.append(time.monotonic())
-            self._progress.begin(gate.id)
-
-        def place(finding: Finding) -> Finding:
-            again = [
-                gate.id if word == "{gate}" else gate.check if word == "{check}" else word for word in options.again
-            ]
-            if finding.test and selection.divisible(gate) and "{gate}" in options.again:
-                again.append(f"--test={finding.test}")
-            jit = (site.state / "jit", attempt.folder)
-            return locate(finding, site.project.root, site.project.files, jit, tuple(again))
-
-        def announce(finding: Finding) -> None:
-            where = (finding.kind, finding.kernel, finding.file, finding.line)
-            if finding.kind not in _JUDGED_LATE and finding.kernel and where not in announced:
-                announced.add(where)
-                placed = place(finding)
-                # Its test is not known yet, so a suppression that names one may still hide it.
-                anywhere = [replace(each, test=None) for each in self._terms.suppressions]
-                if suppress([placed], anywhere, gate.id, self._terms.today)[0]:
-                    at = f" at {placed.file}:{placed.line}" if placed.file else ""
-                    line = f"{gate.id}: found {placed.kind} in {placed.kernel}{at}"
-                    self._progress.say(terminal.plain(self._secrets.text(line)))
-
-        attempt = Attempt(
-            site=site,
-            gate=gate,
-            share=Share(shard=shard, only=(options.test,) if options.test and selection.divisible(gate) else None),
-            folder=site.new_folder("gate"),
-            evidence=Evidence(gate=gate.id, run=site.project.run, shard=shard),
-            earlier=self._evidence,
-            begin=begin,
-            announce=announce,
-        )
-        evidence = located(attempt.run(), place)
-        evidence = replace(evidence, seconds=round(time.monotonic() - began[0], 3) if began else 0.0)
-        stored = self._secrets.record(evidence)
-        self._writer.write_evidence(stored, self._logs(attempt))
-        status = assess_part(Folder("", self._run, {gate.id: stored}), [gate], self._terms).gates[0]
-        self._progress.end(gate.id, terminal.gate_line(status) if began else None)
-        if options.fail_fast and status.verdict is Verdict.FAILED:
-            site.stop.set()
+        evidence, status = self._recorder.record(self._run, gate, self._evidence)
+        if self._options.fail_fast and status.verdict is Verdict.FAILED:
+            self._site.stop.set()
         return evidence
-
-    def _logs(self, attempt: Attempt) -> Iterator[tuple[str, bytes]]:
-        for prefix, folder in (("", attempt.folder), ("canary/", attempt.canary_logs)):
-            for path in sorted(folder.rglob("*")) if folder else ():
-                name = str(path.relative_to(folder or ""))
-                wanted = path.suffix == ".log" or path.name == "ctest.xml" or path.parent.name == LOGS
-                if (
-                    wanted
-                    and name.isprintable()
-                    and "/Testing/" not in name
-                    and path.is_file()
-                    and not path.is_symlink()
-                ):
-                    with path.open("rb") as log:
-                        content = log.read(MAX_LOG)
-                        cut = b"\n[gpugate: the rest of this log was read but not kept]\n" if log.read(1) else b""
-                    yield prefix + name, self._secrets.log(content + cut)

@@ -22,19 +22,16 @@ def judge_folders(folders: Sequence[Path], out: Path | None, config: Path | None
     here = workspace.load(config) if config or loading.find(Path.cwd()) else None
     root = here.root if here else Path.cwd()
     given = folders or [out or root / results.DEFAULT]
-    found = [list(results.find_folders(folder)) for folder in given]
+    found = [results.find_folders(folder) for folder in given]
     for folder, inside in zip(given, found, strict=True):
         if not inside:
             raise UsageError(f"{folder} holds no results; `gpugate run` writes them")
     paths = list(dict.fromkeys(path.resolve() for inside in found for path in inside))
     with results.writing(out or (given[0] if found == [[given[0]]] else root / results.DEFAULT)) as writer:
         writer.check_free(REPORTS)
-        try:
-            read = [results.read_folder(path) for path in paths]
-            check_mergeable(read)
-        except UsageError:
-            writer.remove(REPORTS)  # they would pass for the answer
-            raise
+        writer.remove(REPORTS)  # if this is refused or killed, they would pass for its answer
+        read = [results.read_folder(path) for path in paths]
+        check_mergeable(read)
         status = assess(read, _terms(read, here, judging))
         return write_reports(writer, status)
 
