@@ -175,6 +175,7 @@ LAUNCHERS = {"a": True, "b": True}
         (MEMCHECK, replace(PASS, canaries=()), [NO_RECORD]),
         (MEMCHECK, replace(PASS, obstacle=obstacle("no-evidence")), [no("no-evidence")]),
         (PLAIN, replace(PASS, obstacle=obstacle("no-driver")), [partly("no-driver")]),
+        (PLAIN, evidence(process("a", readings=[]), obstacle=obstacle("interrupted")), [partly("interrupted")]),
         # Nothing to check.
         (gate(require=("a",)), evidence(process(output="x\ny\n== no tests ran ==\n")), [no("no-tests", "no tests ran")]),
         (MEMCHECK, evidence(process()), [no("no-tests", "no test was collected")]),
@@ -314,8 +315,16 @@ def test_a_failure_shows_its_own_output(of, failing):
     assert judged(evidence(process("a", output="fine"), failing), of).output == "why"
 
 
+def test_a_finding_in_a_process_that_went_well_brings_no_output():
+    assert judged(evidence(process("a", readings=[CAUGHT], output="fine"))).output == ""
+
+
+def test_a_test_that_was_never_collected_still_counts():
+    assert judged(evidence(process("a", FAILS), collected=("a",))).counts.failed == 1
+
+
 def test_findings_are_folded_and_ordered_however_the_suite_was_split():
-    places = [("a", "z.cu", 1), ("b", None, None), ("b", "a.cu", None), ("b", "a.cu", 1), (None, "0.cu", 1)]
+    places = [("a", "z.cu", 1), ("b", None, None), ("b", "A.cu", None), ("b", "A.cu", 1), (None, "0.cu", 1)]
     findings = [finding(test=test, file=file, line=line) for test, file, line in places]
     record = evidence(process("a", "b", readings=[found(*reversed(findings), findings[0])]))
     assert [(f.test, f.file, f.line) for f in judged(record).findings] == places

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpugate.model.errors import UsageError
 from gpugate.model.evidence import Activity, Launches, Provenance
 from gpugate.model.plan import CheckOptions, Plan, Source
+from gpugate.verdicts.judge import BLIND_WITNESS
 from gpugate.verdicts.policy import assess
 from tests.verdicts.records import (
     BENCHMARK,
@@ -58,7 +59,9 @@ CUT_ONE = shard(1, evidence(process("a", readings=[gap("truncated")])))
         ([SILENT, INTERRUPTED], "incomplete missing-tests"),
         ([replace(PASS, witnessed=False), NO_KERNEL], "did-not-run no-kernel"),
         ([replace(PASS, witnessed=False), ON_WSL2], "incomplete witness-unavailable"),
+        ([replace(SILENT, elsewhere=("b",))], "incomplete missing-tests"),
         ([ONE, TWO], "passed"),
+        ([ONE, replace(ONE, shard=(2, 2))], "incomplete missing-tests"),
         ([ONE, IDLE_TWO], "passed"),
         ([IDLE_ONE, IDLE_TWO], "did-not-run no-kernel"),
         ([ONE, replace(IDLE_TWO, plain_launchers={"b": True})], "incomplete missing-tests"),
@@ -138,6 +141,11 @@ def test_shards_add_up():
     assert (status.seconds, status.notes, status.provenance) == (5.0, ("x", "y"), (BOX, other))
 
 
+def test_a_shard_without_the_witness_is_not_taken_to_have_launched_nothing():
+    status = merged(IDLE_ONE, replace(IDLE_TWO, witnessed=False), gates=[PLAIN])
+    assert (said(status), status.notes) == ("passed", (BLIND_WITNESS,))
+
+
 def test_a_lost_shard_is_named():
     status = merged(replace(TWO, shard=(2, 3)))
     assert (status.id, status.detail) == (MEMCHECK.id, "no results from shard 1/3, 3/3")
@@ -209,6 +217,6 @@ def test_commit_policy_toolchain_python_and_the_order_of_keys_may_differ():
     source = Source(commit="another", dirty=True, files={"a.cu": "1"})
     status = assess([folder("a", NO_DRIVER, plan=plan("AB")), folder("b", PASS, plan=there, source=source)], terms())
     assert (said(status.gates[0]), status.commit, status.dirty) == ("passed", "c0", True)
-    other_rule = replace(BENCHMARK, benchmark=replace(BENCHMARK.benchmark, rule="faster"))
+    other_baseline = replace(BENCHMARK, benchmark=replace(BENCHMARK.benchmark, baseline=VARIANT))
     with pytest.raises(UsageError, match="v/b/benchmark"):
-        assess([folder("a", gates=[BENCHMARK]), folder("b", gates=[other_rule])], terms())
+        assess([folder("a", gates=[BENCHMARK]), folder("b", gates=[other_baseline])], terms())

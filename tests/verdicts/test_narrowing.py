@@ -82,6 +82,7 @@ def test_narrower_one_way(wide, narrow, way):
         (BENCHMARK, benchmark(timeout=1, baseline=Variant(name="old", toolchains=("box",))), None),
         (BUILD, variant(BUILD, env={"A": "1"}, python="python3"), None),
         (BUILD, variant(BUILD, inputs=("*",)), None),
+        (gate(args=("a", "b")), gate(args=("b", "a")), None),
         (MEMCHECK, gate(timeout=1, serial=True, workers=4), None),
     ],
 )

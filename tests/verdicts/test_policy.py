@@ -82,6 +82,12 @@ def test_a_refusal_that_is_optional_hides_nothing_that_the_other_processes_lack(
     assert (said(status), status.blocks, status.waiver) == ("incomplete truncated", False, waiver("truncated"))
 
 
+def test_a_waived_gate_names_the_cause_that_its_waiver_covers():
+    record = evidence(process("a", readings=[refused(WSL2), gap("tool-error")]))
+    [status] = assess_part(folder("r", record), [MEMCHECK], EVERYTHING).gates
+    assert status.cause is status.waiver.cause is Cause.TOOL_ERROR
+
+
 def test_an_unknown_policy_is_refused():
     with pytest.raises(UsageError, match=r"^no policy `P`; did you mean `p`"):
         terms(policy_name="P")
@@ -182,3 +188,4 @@ def test_a_partial_run_answers_for_its_own_part(record, code, noted):
     part = assess_part(folder("r", record, (MEMCHECK, PLAIN)), [MEMCHECK], terms())
     [gate] = part.gates
     assert (exit_status(part), gate.notes) == (code, (OTHER_SHARDS,) * noted)
+    assert gate.required is (not noted)

@@ -113,10 +113,13 @@ class Results:
             raise UsageError(f"{path} leads through a link; choose another --results folder")
         with self._lock:
             self.check_free([name])
+            try:
+                parent.mkdir(parents=True, exist_ok=True)
+            except (FileExistsError, NotADirectoryError):
+                raise UsageError(f"a file is in the way of {path}; choose another --results folder") from None
             if name not in self._ours:
                 _append(self._ledger, f"{name}\n".encode())
                 self._ours.add(name)
-        parent.mkdir(parents=True, exist_ok=True)
         draft = _draft(path)
         try:
             draft.unlink(missing_ok=True)
