@@ -63,7 +63,7 @@ def main():
     print("| Fault | Variant |", " | ".join(CHECKS), "|")
     print("| --- " * (2 + len(CHECKS)) + "|")
     status = 0
-    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 4)) as pool:
         for fault, gates in zip(faults, pool.map(lambda f: gates_with(f, arguments.toolchain), faults), strict=True):
             cells = " | ".join(cell(gates, check) for check in CHECKS)
             print(f"| {fault['name']} | {fault['variant']} | {cells} |", flush=True)

@@ -7,6 +7,7 @@ import pytest
 
 from gpugate.engine import workspace
 from gpugate.model.errors import UsageError
+from gpugate.model.names import matches
 
 ROOT = Path(__file__).parents[2]
 SUITE = '[suite.s]\npytest = ["tests"]\n'
@@ -171,6 +172,23 @@ def test_a_suites_own_settings_win_over_the_shared_ones(tmp_path):
     (tmp_path / "passes.toml").write_text("[memcheck]\ntimeout_factor = 2\n[racecheck]\ntimeout_factor = 3")
     plan = load(tmp_path, 'settings = "passes.toml"\n' + SUITE + "racecheck = { timeout_factor = 4 }")
     assert [gate.options.timeout_factor for gate in plan.gates] == [None, 2, None, None, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "expected"),
+    [
+        ("v/s/memcheck", "v", True),
+        ("vv/s/memcheck", "v", False),
+        ("v/s/memcheck", "*/s/*check", True),
+        ("v/s/memcheck", "*/?", True),
+        ("v/s/memcheck", "*/s/mem", False),
+        ("a[1]", "a[1]", True),
+        ("a" * 5000, "*a" * 30 + "b", False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_globs(name, pattern, expected):
+    assert matches(name, pattern) is expected
 
 
 def test_two_configs_are_ambiguous(project):

@@ -138,6 +138,12 @@ def test_the_fence_checks_where_the_sanitizer_is_refused(gpu_project):
     assert "fence" in judged[f"{SUITE}/memcheck"]["remedy"]
 
 
+def test_one_pass_of_the_fence_does_not_stand_for_the_other(gpu_project):
+    tests = launching("a") + "if os.environ.get('GPUGATE_FENCE') != 'start':\n  " + launching("b")
+    judged = suite(gpu_project, tests, "fence = { start_flush = true }", checks='["fence"]').run()
+    assert judged.verdicts[f"{SUITE}/fence"] == "incomplete missing-tests"
+
+
 def test_a_hang_fails_the_plain_run_and_leaves_a_check_incomplete(gpu_project):
     tests = launching("a") + "def test_hangs(): fakegpu.touch(); time.sleep(600)\n"
     judged = suite(gpu_project, tests, "timeout = 6", "memcheck = { timeout_factor = 1 }").run("-j1")

@@ -22,10 +22,12 @@ def check_patterns(patterns: Iterable[str], names: Collection[str], key: str, wh
 def gates_of(document: Document, variants: dict[str, Variant], catalog: Catalog, settings: object) -> tuple[Gate, ...]:
     if not document.suite and not document.benchmark:
         raise BadKeyError("suite", 'nothing to run; add a table such as [suite.gpu] with pytest = ["tests"]')
+    if len(variants) + len(document.benchmark) > MAX_GATES:
+        raise BadKeyError("benchmark", f"more gates than the limit of {MAX_GATES}")
     gates = [Gate(id=f"{v.name}/{BUILD}", variant=v, check=BUILD) for v in variants.values() if v.builds]
     for name, suite in document.suite.items():
         gates += _suite_gates(name, suite, variants, catalog, settings)
-        if len(gates) > MAX_GATES:
+        if len(gates) + len(document.benchmark) > MAX_GATES:
             raise BadKeyError(f"suite.{name}", f"more gates than the limit of {MAX_GATES}")
     gates += (_benchmark_gate(name, table, variants) for name, table in document.benchmark.items())
     order = list(variants)

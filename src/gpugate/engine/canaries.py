@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from gpugate.checks import CHECKS
 from gpugate.checks.plain import Check, Setting
-from gpugate.engine.site import HELPER_SECONDS, Site
+from gpugate.engine.site import HELPER_SECONDS, Site, blame
 from gpugate.model.errors import UnavailableError
-from gpugate.model.evidence import Canary, Ending, Process, combined
+from gpugate.model.evidence import Canary, Process, combined
 from gpugate.model.job import OUTPUT, Timeline, tail
 from gpugate.model.plan import TESTS, CheckOptions, Gate, Words
 from gpugate.model.step import Step
@@ -72,9 +72,8 @@ def _prove(site: Site, gate: Gate, check: Check) -> Proof:
     processes = [future.result() for future in futures]
     canaries = (Canary(processes[2 * i], processes[2 * i + 1], trial.expected) for i, (_, trial) in enumerate(trials))
     if gate.device and not check.on_device and processes[-1].exit.status != 0:
-        stopped = processes[-1].exit.ending is Ending.INTERRUPTED
         line = f"a kernel of one thread could not run: {processes[-1].output.strip()}"
-        raise UnavailableError(Cause.INTERRUPTED if stopped else Cause.NO_DEVICE, line)
+        raise UnavailableError(blame(processes[-1].exit, line, Cause.NO_DEVICE), line)
     return Proof(tuple(canaries), gate.device and processes[-1].activity.launches > 0, logs)
 
 

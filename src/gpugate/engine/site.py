@@ -37,6 +37,14 @@ class Device(msgspec.Struct, frozen=True):
     error: Obstacle | None = None
 
 
+def blame(ended: Exit, output: str, otherwise: Cause) -> Cause:
+    """Why one of gpugate's own commands failed. A crash, a hang or a full disk is no cause that a policy may excuse."""
+    if ended.ending is Ending.INTERRUPTED:
+        return Cause.INTERRUPTED
+    broke = ended.status is None or ended.status < 0 or re.search("No space left|quota|size limit", output, re.I)
+    return Cause.TOOL_ERROR if broke else otherwise
+
+
 class Site(msgspec.Struct, frozen=True, kw_only=True):
     project: Project
     source: Source
@@ -109,12 +117,11 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
         # A container hands a whole folder back, so two commands must not write to one at once.
         with self.once(("lock", folder), lambda: Slots(1)).take(0) if self.in_container(variant) else nullcontext():
             ended = self.run(variant, step)
-        if ended.ending is Ending.INTERRUPTED:
-            raise UnavailableError(Cause.INTERRUPTED, "the run was stopped")
         if ended.status != 0:
             how = "no end" if ended.status is None else described(ended.status)
-            cause = Cause.NO_DEVICE if gpu else Cause.NO_TOOLCHAIN
-            raise UnavailableError(cause, f"{Path(command[0]).name}: {how}: {tail(log, 500).strip()}")
+            said = tail(log, 500).strip()
+            cause = blame(ended, said, Cause.TOOL_ERROR if gpu else Cause.NO_TOOLCHAIN)
+            raise UnavailableError(cause, f"{Path(command[0]).name}: {how}: {said}")
         return tail(log, 1 << 20)
 
     def kit(self, variant: Variant) -> Path:

@@ -1,9 +1,10 @@
 """Runs a suite under one check, in as many processes as pay."""
 
+import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,14 +15,17 @@ from gpugate.checks.plain import Check
 from gpugate.engine import splitting
 from gpugate.engine.site import Device, Site
 from gpugate.engine.slots import Slot, Slots
-from gpugate.model.evidence import Ending, Evidence, Exit, Finding, combined
+from gpugate.model.errors import UnavailableError
+from gpugate.model.evidence import Ending, Evidence, Exit, Finding, Obstacle, combined
 from gpugate.model.job import LOGS, WITNESS, Job, JobResult, Share, Timeline
-from gpugate.model.names import matches_test
+from gpugate.model.names import listed, matches_test
 from gpugate.model.plan import Gate, Suite
 from gpugate.model.step import Step
+from gpugate.model.words import Cause
 from gpugate.runners import RUNNERS
 
 NOT_SELECTED = "it is not in the check's `select`"
+RETRIED = "Ran out of memory or time beside other work, and was run again alone."
 WATCH_SECONDS = 1.0
 
 
@@ -37,49 +41,74 @@ class SuiteRun(Struct, frozen=True, kw_only=True):
     announce: Callable[[Finding], None]
 
     def run(self, evidence: Evidence) -> Evidence:
-        plain, check, share = self.plain, self.check, self.share
-        left_out: dict[str, str] = {}
-        shares = [share]
-        if plain:
-            if plain.witnessed:
-                check.learn(combined(process.activity for process in plain.processes))
-            left_out = splitting.untouched(plain) if check.on_device else {}
-            shares = [Share(only=share.only, without=(*plain.elsewhere, *left_out))]
-            if self.suite.runner == "pytest" and not self.suite.serial:
-                shares = splitting.split(plain, check, shares[0], self.site.slots.size)
-        jobs = [(each, part) for each in check.passes() for part in shares]
-        with ThreadPoolExecutor(len(jobs)) as pool:
-            futures = [pool.submit(self._job, *job, self.folder / str(n)) for n, job in enumerate(jobs, 1)]
-            sizes: dict[Path, int] = {}
-            while wait(futures, WATCH_SECONDS).not_done:
-                self._watch(sizes)
-        results, retried = zip(*(future.result() for future in futures), strict=True)
+        shares, left_out = self._shares()
+        passes, retried, obstacle = self._run_all(shares)
+        results = [result for each in passes for result in each]
+        if not results:
+            return replace(evidence, obstacle=obstacle)
+        plain, options, only = self.plain, self.gate.options, self.share.only
 
         collected = tuple(dict.fromkeys(test for result in results for test in result.collected))
         elsewhere = plain.elsewhere if plain else results[0].elsewhere
-        if share.only is not None:
-            elsewhere = tuple(test for test in collected if test not in share.only)
-        left_out |= {test: reason for result in results for test, reason in result.left_out.items()}
-        if plain and self.gate.options.select:
-            left_out |= dict.fromkeys(sorted(set(plain.collected) - set(collected)), NOT_SELECTED)
         processes = [process for result in results for process in result.processes]
+        left_out |= {test: reason for result in results for test, reason in result.left_out.items()}
+        if plain and options.select:
+            left_out |= dict.fromkeys(sorted(set(plain.collected) - set(collected)), NOT_SELECTED)
         if plain and self.suite.runner == "ctest":
             processes, idle = splitting.cleared(plain, processes)
             left_out |= idle
-        notes = ["Ran out of memory or time beside other work, and was run again alone."] * any(retried)
-        for pattern in self.gate.options.leave_out:
+        notes = [*self.check.notes, *[RETRIED] * retried]
+        for pattern in options.leave_out:
             if collected and not any(matches_test(test, pattern) for test in (*collected, *left_out)):
                 notes.append(f"`leave_out` has {pattern}, which matches no test.")
         return replace(
             evidence,
+            obstacle=obstacle or _uneven(passes),
             processes=tuple(processes),
             collected=collected,
-            elsewhere=elsewhere,
+            elsewhere=elsewhere if only is None else tuple(test for test in collected if test not in only),
             left_out=left_out,
-            kernels_left_out=check.kernels_left_out,
+            kernels_left_out=self.check.kernels_left_out,
             plain_launchers=splitting.launchers(plain) if plain else {},
-            notes=(*check.notes, *notes),
+            notes=tuple(notes),
         )
+
+    def _shares(self) -> tuple[list[Share], dict[str, str]]:
+        """One share for each process, and the tests that none of them takes."""
+        plain, check = self.plain, self.check
+        if plain is None:
+            return [self.share], {}
+        if plain.witnessed:
+            check.learn(combined(process.activity for process in plain.processes))
+        left_out = splitting.untouched(plain) if check.on_device else {}
+        whole = Share(only=self.share.only, without=(*plain.elsewhere, *left_out))
+        divisible = self.suite.runner == "pytest" and not self.suite.serial
+        return splitting.split(plain, check, whole, self.site.slots.size if divisible else 1), left_out
+
+    def _run_all(self, shares: list[Share]) -> tuple[list[list[JobResult]], bool, Obstacle | None]:
+        """The results of each pass. A job that could not run takes nothing away from the others."""
+        checks = self.check.passes()
+        jobs = list(itertools.product(range(len(checks)), shares))
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            futures = [
+                pool.submit(self._job, checks[index], share, self.folder / str(number))
+                for number, (index, share) in enumerate(jobs, 1)
+            ]
+            sizes: dict[Path, int] = {}
+            while wait(futures, WATCH_SECONDS).not_done:
+                with suppress(FileNotFoundError):  # a container is handing its folder back
+                    self._watch(sizes)
+        passes: list[list[JobResult]] = [[] for _ in checks]
+        retried, obstacle = False, None
+        for (index, _), future in zip(jobs, futures, strict=True):
+            try:
+                result, again = future.result()
+            except UnavailableError as error:
+                obstacle = error.obstacle
+            else:
+                passes[index].append(result)
+                retried |= again
+        return passes, retried, obstacle
 
     def _job(self, check: Check, share: Share, folder: Path) -> tuple[JobResult, bool]:
         slots, rank = self.site.slots, 2 + list(CHECKS).index(self.gate.check)
@@ -143,3 +172,10 @@ class SuiteRun(Struct, frozen=True, kw_only=True):
                 for reading in self.check.observe(log.parent.parent, None, Timeline()).readings:
                     for finding in reading.findings:
                         self.announce(finding)
+
+
+def _uneven(passes: list[list[JobResult]]) -> Obstacle | None:
+    """A test's result in one pass does not stand for another."""
+    begun = [{test.id for result in each for p in result.processes for test in p.tests} for each in passes]
+    lacking = sorted(set.union(*begun) - set.intersection(*begun))
+    return Obstacle(Cause.MISSING_TESTS, f"ran in only one of the passes: {listed(lacking)}") if lacking else None

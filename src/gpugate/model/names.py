@@ -8,7 +8,11 @@ from functools import cache
 
 def _regex(pattern: str) -> str:
     # Brackets are literal, since pytest's ids are full of them.
-    return re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
+    first, *pieces = (re.escape(piece).replace(r"\?", ".") for piece in pattern.split("*"))
+    # Each inner piece takes its first match for good, so that many stars cost no more than one. Python 3.8, where
+    # the pytest plugin may run this, has no atomic groups; a look-ahead and a back-reference make one.
+    inner = (f"(?=(?P<g{number}>.*?{piece}))(?P=g{number})" for number, piece in enumerate(pieces[:-1]))
+    return "".join((first, *inner, *(f".*{last}" for last in pieces[-1:])))
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -46,7 +46,13 @@ def run(job: Job) -> JobResult:
     processes: list[Process] = []
     first, share, remaining = Event("collected"), job.share, job.timeout
     for attempt in itertools.count():
-        process, events = _run_once(job, job.folder / f"restart-{attempt}" if attempt else job.folder, share, remaining)
+        folder = job.folder / f"restart-{attempt}" if attempt else job.folder
+        try:
+            process, events = _run_once(job, folder, share, remaining)
+        except UnavailableError:
+            if not processes:
+                raise
+            break  # what the earlier processes found stands, and the other tests never reported
         processes.append(process)
         collection = next(iter(events["collected"]), Event("collected"))
         first = first if attempt else collection
