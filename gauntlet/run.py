@@ -134,6 +134,7 @@ def main():
         source = CASES / listing["programs"]["cuda"]
         subprocess.run(["nvcc", "-lineinfo", "-arch=native", "-o", *programs["cuda"], source], check=True)
         judged = through_gpugate(work, cases, programs)
+        print("gpugate has judged every case.", file=sys.stderr)
         peers = through_peers(work, cases, programs) if arguments.peers else {}
 
     print("| Case | Check | gpugate | Fence |" + " Bare sanitizer | `ctest -T memcheck` |" * arguments.peers)

@@ -36,7 +36,8 @@ def gates_with(fault, toolchain):
             )
         command = [sys.executable, "-m", "gpugate", "run", fault["variant"], "--json", "--no-cache", "--jobs", "3"]
         command += ["--toolchain", toolchain] if toolchain else []
-        done = subprocess.run(command, cwd=copy, env=os.environ | {"PYTEST_ADDOPTS": "-x"}, capture_output=True)
+        env = os.environ | {"PYTEST_ADDOPTS": f"-x {os.environ.get('PYTEST_ADDOPTS', '')}"}
+        done = subprocess.run(command, cwd=copy, env=env, capture_output=True)
     gates = json.loads(done.stdout)["gates"]
     return [gate for gate in gates if gate["id"].startswith(f"{fault['variant']}/")]
 
