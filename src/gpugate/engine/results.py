@@ -238,7 +238,7 @@ def read_folder(folder: Path) -> Folder:
 
 def _check_plan(run: Run) -> None:
     ids = {gate.id for gate in run.plan.gates}
-    if not 0 < len(run.plan.gates) <= 2 * MAX_GATES:  # a config's limit leaves its benchmarks uncounted
+    if not 0 < len(run.plan.gates) <= MAX_GATES:
         raise ValueError(f"it plans {len(run.plan.gates)} gates")
     if len(ids) < len(run.plan.gates) or not all(map(_GATE_ID.fullmatch, ids)):
         raise ValueError("a gate's id is malformed, or stands twice")
