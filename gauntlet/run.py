@@ -17,6 +17,7 @@ from pathlib import Path
 CASES = Path(__file__).with_name("cases")
 CHECKS = ["memcheck", "initcheck", "synccheck", "racecheck", "fence"]
 HANG, HANG_SECONDS = "host_hang", 30
+PEER_SECONDS = "60"
 
 
 def name_of(case):
@@ -81,9 +82,16 @@ def mistakes(case, judged):
         yield f"{name}: the fence says {said(judged[name, 'fence'])}"
 
 
+def all_mistakes(cases, judged):
+    wrong = [line for case in cases for line in mistakes(case, judged)]
+    twins = [gate for (suite, _), gate in judged.items() if suite.endswith("-twins")]
+    wrong += [f"{gate['id']}: {said(gate)}: {gate['detail']}" for gate in twins if gate["verdict"] != "passed"]
+    return wrong
+
+
 def bare(case, program):
     """The sanitizer with no flag but the tool's name."""
-    command = ["compute-sanitizer", "--tool", tool_of(case), *program, case["name"]]
+    command = ["timeout", "-k", "1", PEER_SECONDS, "compute-sanitizer", "--tool", tool_of(case), *program, case["name"]]
     done = subprocess.run(command, cwd=CASES, capture_output=True, text=True, errors="replace")
     reported = re.search(r"SUMMARY: [1-9]", done.stdout)
     return "red" if done.returncode else "**green**, with a report" if reported else "**green**"
@@ -98,7 +106,9 @@ def ctest(folder, tool, cases, programs):
     sanitizer = f"-DMEMORYCHECK_COMMAND={shutil.which('compute-sanitizer')}"
     settings = [sanitizer, "-DMEMORYCHECK_TYPE=CudaSanitizer", f"-DMEMORYCHECK_COMMAND_OPTIONS=--tool {tool}"]
     subprocess.run(["cmake", ".", *settings], cwd=folder, check=True, capture_output=True)
-    output = subprocess.run(["ctest", "-T", "memcheck", "-j", "6"], cwd=folder, capture_output=True, text=True).stdout
+    output = subprocess.run(
+        ["ctest", "-T", "memcheck", "-j", "6", "--timeout", PEER_SECONDS], cwd=folder, capture_output=True, text=True
+    ).stdout
     passed = set(re.findall(r"#\d+: (\S+) \.* +Passed", output))
     defects = set(re.findall(r"#\d+: (\S+) \.* +Defects", output))
     return {
@@ -134,7 +144,8 @@ def main():
         source = CASES / listing["programs"]["cuda"]
         subprocess.run(["nvcc", "-lineinfo", "-arch=native", "-o", *programs["cuda"], source], check=True)
         judged = through_gpugate(work, cases, programs)
-        print("gpugate has judged every case.", file=sys.stderr)
+        wrong = all_mistakes(cases, judged)
+        print(*wrong, f"{len(cases)} cases and their twins: {len(wrong)} wrong", sep="\n", flush=True)
         peers = through_peers(work, cases, programs) if arguments.peers else {}
 
     print("| Case | Check | gpugate | Fence |" + " Bare sanitizer | `ctest -T memcheck` |" * arguments.peers)
@@ -144,10 +155,6 @@ def main():
         fence = said(judged[name, "fence"]) if case["fence"] else ""
         others = peers.get(name, ["", ""] * arguments.peers)
         print("|", " | ".join([name, case["check"], said(judged[name, case["check"]]), fence, *others]), "|")
-    wrong = [line for case in cases for line in mistakes(case, judged)]
-    twins = [gate for (suite, _), gate in judged.items() if suite.endswith("-twins")]
-    wrong += [f"{gate['id']}: {said(gate)}: {gate['detail']}" for gate in twins if gate["verdict"] != "passed"]
-    print(*wrong, f"{len(cases)} cases and their twins: {len(wrong)} wrong", sep="\n")
     return bool(wrong)
 
 

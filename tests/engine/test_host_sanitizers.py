@@ -24,6 +24,11 @@ def library(project, call, flags=BOTH):
     return project
 
 
+def test_a_report_that_was_lost_is_no_pass(project):
+    lose = "open(os.environ.get('GPUGATE_UBSAN_LOG', os.devnull), 'w').close()"
+    assert library(project, lose).run().verdicts["v/s/hostsan"] == "incomplete truncated"
+
+
 def test_a_clean_library_passes(project):
     assert library(project, "lib.overflow(0)").run().verdicts["v/s/hostsan"] == "passed"
 

@@ -144,6 +144,13 @@ def test_one_pass_of_the_fence_does_not_stand_for_the_other(gpu_project):
     assert judged.verdicts[f"{SUITE}/fence"] == "incomplete missing-tests"
 
 
+def test_a_finding_that_the_fence_could_not_write_down_is_no_pass(gpu_project):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, -1))"
+    child = f"import fakegpu; fakegpu.launch('a'); {no_room}; fakegpu.launch('oob_write')"
+    suite(gpu_project, f"def test_a(): subprocess.run([sys.executable, '-c', {child!r}])", checks='["fence"]')
+    assert gpu_project.run().verdicts[f"{SUITE}/fence"] == "incomplete tool-error"
+
+
 def test_a_hang_fails_the_plain_run_and_leaves_a_check_incomplete(gpu_project):
     tests = launching("a") + "def test_hangs(): fakegpu.touch(); time.sleep(600)\n"
     judged = suite(gpu_project, tests, "timeout = 6", "memcheck = { timeout_factor = 1 }").run("-j1")

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from gpugate.checks.fence_log import read_fence
 from gpugate.checks.plain import Check, Setting, Trial
-from gpugate.model.job import WITNESS, Observation, Timeline, Wrapping
+from gpugate.model.evidence import Reading
+from gpugate.model.job import WITNESS, Timeline, Wrapping
 from gpugate.model.words import Kind
 
 
@@ -36,6 +37,5 @@ class Fence(Check):
         env = {"GPUGATE_FENCE": self._flush, "GPUGATE_FENCE_ALIGNMENT": str(self.setting.options.alignment)}
         return replace(plain, env=plain.env | env)
 
-    def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
-        reading = read_fence(folder / WITNESS, lambda mark: timeline.marks.get(mark, timeline.otherwise))
-        return replace(super().observe(folder, status, timeline), readings=(reading,))
+    def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
+        return (read_fence(folder / WITNESS, lambda mark: timeline.marks.get(mark, timeline.otherwise)),)

@@ -44,10 +44,12 @@ class HostSanitizers(Check):
         prepend["LD_LIBRARY_PATH"] = self.in_kit("")
         return Wrapping(env=plain.env | env, prepend=prepend)
 
+    def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
+        return self.read_logs(folder, timeline, read_host_log) or (Reading(completed=1),)  # a clean run writes no log
+
     def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
         build = self.path(self.setting.build) + "/"
         return replace(
             super().observe(folder, status, timeline),
-            readings=self.read_logs(folder, timeline, read_host_log) or (Reading(completed=1),),
             instrumented={name.removeprefix(build): has for name, has in read_instrumented(folder / WITNESS).items()},
         )

@@ -9,11 +9,15 @@ from msgspec import Struct
 
 from gpugate.checks import kit
 from gpugate.checks.witness import read_activity
-from gpugate.model.evidence import Activity, Reading
+from gpugate.model.evidence import Activity, Obstacle, Reading
 from gpugate.model.job import LOGS, WITNESS, Observation, Timeline, Wrapping
 from gpugate.model.plan import CheckOptions, Variant, Words
 from gpugate.model.step import Toolchain
-from gpugate.model.words import Kind
+from gpugate.model.words import Cause, Kind
+
+# ASan looks up C++'s exception functions at start, so they must be loaded by then.
+_PRELOADED = ("libasan.so", "libstdc++.so")
+_INTACT = "intact"  # the witness removes this file when it fails to write
 
 
 class Setting(Struct, frozen=True, kw_only=True):
@@ -73,6 +77,7 @@ class Check:
         if self.setting.kit is None:
             return Wrapping()
         (folder / WITNESS).mkdir(exist_ok=True)
+        (folder / WITNESS / _INTACT).touch()
         env = {"GPUGATE_WITNESS": self.path(folder / WITNESS)}
         prepend = {"LD_AUDIT": self.in_kit("libgpugate.so"), **kit.LOADER_ENVIRONMENT}
         if self.on_device:
@@ -89,7 +94,14 @@ class Check:
         return Wrapping(env=env, prepend=prepend)
 
     def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
-        return Observation(status=status, activity=read_activity(folder / WITNESS))
+        readings = self.read(folder, timeline)
+        if self.setting.kit and not (folder / WITNESS / _INTACT).exists():
+            readings += (Reading(gap=Obstacle(Cause.TOOL_ERROR, "the witness could not write all that it saw")),)
+        return Observation(status=status, readings=readings, activity=read_activity(folder / WITNESS))
+
+    def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
+        """What the check's own tool reported."""
+        return ()
 
     def path(self, local: Path) -> str:
         return self.setting.toolchain.path(local)
@@ -110,11 +122,9 @@ class Check:
                 index = bisect_right(written, offset, key=lambda entry: entry[0])
                 return written[index][1] if index < len(written) else timeline.otherwise
 
+            if not log.stat().st_size:  # the tool had something to say, and the disk had no room for it
+                return Reading(gap=Obstacle(Cause.TRUNCATED, f"{log.name} is empty"))
             with log.open("rb") as stream:
                 return reader(stream, root=self.path(Path()), test_at=test_at)
 
         return tuple(map(read, sorted((folder / LOGS).glob("*"))))
-
-
-# ASan looks up C++'s exception functions at start, so they must be loaded by then.
-_PRELOADED = ("libasan.so", "libstdc++.so")

@@ -82,16 +82,20 @@ class Sanitizer(Check):
         env = {"SANITIZER_HOST_STACKTRACE_NATIVE": "1"} if re.match(_KEEPS_PYTHON_FRAMES, self.release or "") else {}
         return replace(plain, prefix=prefix, env=plain.env | env)
 
-    def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
+    def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
         unwritten = Reading(gap=Obstacle(Cause.TRUNCATED, "the sanitizer wrote no log"))
-        readings = self.read_logs(folder, timeline, read_log) or (unwritten,)
+        return self.read_logs(folder, timeline, read_log) or (unwritten,)
+
+    def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
+        seen = super().observe(folder, status, timeline)
+        readings = seen.readings
         kinds = {finding.kind for reading in readings for finding in reading.findings}
         if any(reading.refusal and reading.refusal.cause is Cause.NO_CUDA_CALL for reading in readings):
             status = None
         elif status == FOUND_ERRORS and kinds - {Kind.EXIT_STATUS}:
             # The findings may yet be suppressed, so the program's own status must be told from the tool's.
             status = int(bool(kinds & {Kind.EXIT_STATUS, Kind.CRASH}))
-        return replace(super().observe(folder, status, timeline), readings=readings)
+        return replace(seen, status=status)
 
 
 class Memcheck(Sanitizer):

@@ -18,10 +18,14 @@ def results_of(evidence: Evidence) -> list[TestResult]:
     return [test for process in evidence.processes for test in process.tests]
 
 
+def fully_witnessed(plain: Evidence) -> bool:
+    return plain.witnessed and not any(reading.gap for process in plain.processes for reading in process.readings)
+
+
 def untouched(plain: Evidence) -> dict[str, str]:
     """Only a test that passed has shown all that it does. If none launched, the check is left to say so itself."""
     tests = results_of(plain)
-    if not plain.witnessed or not (plain.shard or any(test.launches for test in tests)):
+    if not fully_witnessed(plain) or not (plain.shard or any(test.launches for test in tests)):
         return {}
     return {test.id: UNTOUCHED for test in tests if test.outcome is Outcome.PASSED and not (test.calls or test.spawns)}
 

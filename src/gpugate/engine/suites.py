@@ -78,7 +78,7 @@ class SuiteRun(Struct, frozen=True, kw_only=True):
         plain, check = self.plain, self.check
         if plain is None:
             return [self.share], {}
-        if plain.witnessed:
+        if splitting.fully_witnessed(plain):
             check.learn(combined(process.activity for process in plain.processes))
         left_out = splitting.untouched(plain) if check.on_device else {}
         whole = Share(only=self.share.only, without=(*plain.elsewhere, *left_out))

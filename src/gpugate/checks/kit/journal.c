@@ -62,8 +62,16 @@ static bool map_mark_of(pid_t process) {
     return map_mark(file);
 }
 
+// Removing a file needs no room, so a loss can be put on record even on a full disk.
+static void admit_loss(const char *file) {
+    char token[PATH_MAX];
+    dprintf(STDERR_FILENO, "gpugate: the witness cannot write %s: %s\n", file, strerror(errno));
+    snprintf(token, sizeof token, "%s/intact", folder);
+    unlink(token);
+}
+
 static void give_up(void) {
-    dprintf(STDERR_FILENO, "gpugate: the witness cannot write %s: %s\n", path, strerror(errno));
+    admit_loss(path);
     journal = NULL;
 }
 
@@ -165,8 +173,7 @@ void append_line(const char *file, const char *format, ...) {
     line[length] = '\n';
     snprintf(whole_path, sizeof whole_path, "%s/%s", folder, file);
     int fd = open(whole_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (fd < 0 || write(fd, line, length + 1) != length + 1)
-        dprintf(STDERR_FILENO, "gpugate: cannot write %s: %s\n", whole_path, strerror(errno));
+    if (fd < 0 || write(fd, line, length + 1) != length + 1) admit_loss(whole_path);
     if (fd >= 0) close(fd);
     free(line);
 }
