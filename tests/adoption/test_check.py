@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.tools import needs_cmake
+
 PLAIN, MEMCHECK = "default/command/tests", "default/command/memcheck"
 
 
@@ -35,6 +37,7 @@ def test_a_program_goes_through_the_four_tools(gpu_project):
         (["ctest"], 3, "did-not-run no-tests"),
     ],
 )
+@needs_cmake
 def test_only_a_command_that_was_checked_passes(gpu_project, command, code, verdict):
     judged = check(gpu_project, *command)
     assert (judged.code, judged.verdicts[MEMCHECK]) == (code, verdict), judged
@@ -54,6 +57,7 @@ def test_pytest_has_its_tests_named(gpu_project, command):
     assert (judged.verdicts[PLAIN], judged[MEMCHECK]["findings"][0]["test"]) == ("passed", "test_a.py::test_a"), judged
 
 
+@needs_cmake
 def test_ctest_has_its_tests_named(gpu_project):
     lists = "project(p NONE)\nenable_testing()\nadd_test(NAME a COMMAND fakegpu-launch oob_write)"
     gpu_project.write("CMakeLists.txt", f"cmake_minimum_required(VERSION 3.22)\n{lists}")

@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from tests.support.tools import needs_cmake
+
+pytestmark = needs_cmake
+
 PLAIN, MEMCHECK = "v/s/tests", "v/s/memcheck"
 
 # script(NAME TEXT [PROPERTY VALUE]...) adds a test that is a line of sh. In it, $CHECKED is set under a check.

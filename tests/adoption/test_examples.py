@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.tools import needs_cmake
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOOLS = ("tests", "memcheck", "initcheck", "synccheck", "racecheck")
 
@@ -22,6 +24,7 @@ def unrun(judged):
     return {gate["id"] for gate in judged.json["gates"] if gate["cause"] in ("no-driver", "no-device")}
 
 
+@needs_cmake
 def test_with_no_gpu_the_cmake_example_builds_and_passes_its_host_label(project):
     judged = example(project, "cmake").run("--policy", "laptop", CUDA_VISIBLE_DEVICES="", CUDAARCHS="75-virtual")
     assert (judged.code, unrun(judged)) == (0, {f"release/gpu/{tool}" for tool in TOOLS}), judged
@@ -47,6 +50,7 @@ def test_with_no_gpu_the_cupy_example_does_not_run_and_its_kernel_compiles_both_
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "suite", "line"), [("cmake", "release/gpu", 15), ("cupy", "default/kernels", 8)])
+@needs_cmake
 def test_on_a_gpu_only_memcheck_sees_the_planted_bug(project, name, suite, line):
     if not shutil.which("nvidia-smi") or (name == "cupy" and not importlib.util.find_spec("cupy")):
         pytest.skip("needs a GPU, and CuPy for its example")

@@ -1,10 +1,13 @@
 """Real GoogleTest programs under CTest, with the real host sanitizers."""
 
+from pathlib import Path
+
 import pytest
 
 from gpugate.model.evidence import Finding, Reading
 from gpugate.model.words import Kind
 from gpugate.runners.googletest import with_cases
+from tests.support.tools import needs_cmake
 
 CASES = """
 #include <gtest/gtest.h>
@@ -60,6 +63,8 @@ variants = ["plain"]
 """
 
 
+@needs_cmake
+@pytest.mark.skipif(not Path("/usr/include/gtest").exists(), reason="needs GoogleTest (Debian: libgtest-dev)")
 def test_findings_name_the_ctest_test_and_the_case(gpu_project):
     for name, text in {"cases.cpp": CASES, "CMakeLists.txt": LISTS, "gpugate.toml": CONFIG}.items():
         gpu_project.write(name, text)

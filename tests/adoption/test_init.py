@@ -5,6 +5,8 @@ from importlib.resources import files
 
 import pytest
 
+from tests.support.tools import needs_cmake
+
 LISTS = """
 cmake_minimum_required(VERSION 3.22)
 project(p NONE)
@@ -24,6 +26,7 @@ def contents(project):
     return {path: path.read_bytes() for path in project.root.rglob("*") if path.is_file()}
 
 
+@needs_cmake
 def test_what_it_writes_for_cmake_and_pytest_runs_through_nox(gpu_project):
     gpu_project.write("CMakeLists.txt", LISTS)
     gpu_project.write('pythön "x"/tests/test_a.py', TEST)
@@ -36,6 +39,7 @@ def test_what_it_writes_for_cmake_and_pytest_runs_through_nox(gpu_project):
 
 
 @pytest.mark.parametrize(("name", "text", "suite"), [("CMakeLists.txt", LISTS, "ctest"), ("a_test.py", TEST, "pytest")])
+@needs_cmake
 def test_with_no_gpu_what_it_writes_is_red_unless_the_policy_is_laptop(project, name, text, suite):
     project.write(name, text)
     assert list(written(project)["suite"]) == [suite]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.support.project import Project
+from tests.support.tools import needs, needs_cmake
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,6 +44,7 @@ def assert_only_the_planted_fault_is_found(done, suite, test):
     assert gates[f"{suite}/racecheck"]["kernels"] == {"shared_oob_write": 1}
 
 
+@needs("git")
 def test_the_wheel_gates_a_project_that_has_a_python_of_its_own(gpu_project, tmp_path):
     pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source(tmp_path / "source"))
     shutil.rmtree(tmp_path / "source")
@@ -60,6 +62,8 @@ def test_the_wheel_gates_a_project_that_has_a_python_of_its_own(gpu_project, tmp
     assert "shared_oob_write" in (gpu_project.root / "gate-results/report.html").read_text(encoding="utf-8")
 
 
+@needs_cmake
+@needs("git")
 def test_a_git_url_gates_a_project_that_has_no_python(gpu_project, tmp_path):
     ours = environment_with(f"git+{source(tmp_path / 'source').as_uri()}@main", tmp_path / "env")
     shutil.rmtree(tmp_path / "source")

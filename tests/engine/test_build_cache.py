@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.support.project import Project
+from tests.support.tools import require
 
 CONFIG = """
 [variant.v]
@@ -87,8 +88,7 @@ def test_an_ignored_header_keeps_a_build_out_of_the_cache(project):
 
 @pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
 def test_cmakes_dependency_records_are_read(project, generator):
-    if generator == "Ninja" and not shutil.which("ninja"):
-        pytest.skip("ninja is not installed")
+    require("cmake", "ninja" if generator == "Ninja" else "make")
     c_project(project).write("CMakeLists.txt", "project(p C)\nadd_executable(app src/main.c)\n")
     config = CONFIG.replace("build = {build}", "cmake = {{}}")
     project.config(config.format(settings='inputs = ["src", "CMakeLists.txt"]'))

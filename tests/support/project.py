@@ -6,6 +6,8 @@ import subprocess
 import sys
 import textwrap
 
+from tests.support.tools import require
+
 _OF_CI = ("GITHUB_", "CI_", "GPUGATE_", "PYTEST_", "GIT_")
 
 
@@ -62,6 +64,7 @@ class Project:
         return self.judged("status", *words, **options)
 
     def git(self, *words):
+        require("git")
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
         return subprocess.check_output(["git", *identity, *words], cwd=self.root, env=self.env, text=True).strip()
 

@@ -1,6 +1,5 @@
 import importlib.util
 import os
-import shutil
 import socket
 import subprocess
 import zipfile
@@ -11,6 +10,7 @@ import pytest
 from gpugate.model.errors import UnavailableError, UsageError
 from gpugate.model.words import Cause
 from gpugate.toolchains import installer
+from tests.support.tools import needs_cmake
 
 PROGRAM = """
 #include <cstdio>
@@ -38,7 +38,7 @@ def test_nvcc_links_a_program_that_runs_anywhere(bench, wheels):
     assert "Compute Sanitizer" in bench.output(toolchain.sanitizer, "--version")
 
 
-@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+@needs_cmake
 def test_cmake_uses_the_wheels_whatever_the_host_prefers(bench, wheels, monkeypatch):
     monkeypatch.setenv("CUDACXX", "/elsewhere/nvcc")
     bench.write("demo.cu", PROGRAM)

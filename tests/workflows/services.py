@@ -17,6 +17,8 @@ from string import Template
 
 import yaml
 
+from tests.support.tools import require
+
 ROOT = Path(__file__).parents[2]
 TEMPLATES = ROOT / "src/gpugate/templates"
 
@@ -27,6 +29,7 @@ def load(path):
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    require("git")
     return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
 
 
