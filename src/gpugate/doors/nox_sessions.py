@@ -87,19 +87,17 @@ class _Call:
 
     def run(self, gates: list[Gate], session: nox.Session) -> None:
         arguments, plan = self._parser.parse_args(session.posargs), self._here.plan
-        wanted = {gate.id for gate in selection.select(plan, arguments.globs)}
+        wanted = selection.select(plan, arguments.globs)
         if arguments.shard:
-            wanted &= {
-                gate.id for gate in selection.shard_of(plan, selection.select(plan, arguments.globs), arguments.shard)
-            }
-        ours = {gate.id for gate in gates} & wanted
+            wanted = selection.shard_of(plan, wanted, arguments.shard)
+        ours = {gate.id for gate in gates} & {gate.id for gate in wanted}
         chosen = selection.with_needs(plan, [gate for gate in gates if gate.id in ours])
         check_baselines(self._here.root, chosen)
         run = self._open(arguments)
         with common.stopping_on_signals(self._stop) as caught, self._progress:
             part = run.run(chosen)
         whole = run.judge()
-        self._remember(whole)
+        self._last_line = common.table(whole).rpartition("\n")[2]
         if caught:
             raise KeyboardInterrupt
         if any(gate.blocks for gate in part.gates):
@@ -110,8 +108,8 @@ class _Call:
         status = self._open(self._parser.parse_args(session.posargs)).judge()
         common.annotate(status)
         add_to_job_summary(status)
-        print(common.table(status).rpartition("\n")[0], flush=True)
-        self._remember(status)
+        body, _, self._last_line = common.table(status).rpartition("\n")
+        print(body, flush=True)
         if not status.ok:
             session.error("the policy is not met")
 
@@ -124,9 +122,6 @@ class _Call:
             # After nox's own summary, so that the verdict on the whole plan is the last line.
             atexit.register(lambda: print(self._last_line))
         return self._session
-
-    def _remember(self, status: Status) -> None:
-        self._last_line = common.table(status).rpartition("\n")[2]
 
 
 def _conclude(session: nox.Session, part: Status, ours: set[str]) -> None:

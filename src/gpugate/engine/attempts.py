@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,9 +15,7 @@ from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Evidence, Finding
 from gpugate.model.job import Share
 from gpugate.model.plan import BUILD, TESTS, CheckOptions, Gate
-from gpugate.model.words import Cause, Verdict
 from gpugate.verdicts.canary import doubt
-from gpugate.verdicts.judge import judge
 from gpugate.verdicts.policy import text_digest
 
 
@@ -66,7 +63,7 @@ class Attempt(Struct, kw_only=True):
             prove(site, gate, set_up(site, gate))
         for name in needs(gate):
             if name.endswith(f"/{BUILD}"):
-                self._require_build(*self.earlier(name))
+                builds.require_built(*self.earlier(name), name)
         device = site.device(variant) if gate.device else None
         self.evidence = replace(self.evidence, provenance=site.provenance(variant, device))
         check = set_up(site, gate)
@@ -102,8 +99,3 @@ class Attempt(Struct, kw_only=True):
             plain=plain,
             announce=self.announce,
         ).run(self.evidence)
-
-    def _require_build(self, gate: Gate, evidence: Evidence) -> None:
-        built = judge(gate, evidence, (), date.today())
-        if built.verdict is not Verdict.PASSED:
-            raise UnavailableError(built.cause or Cause.BUILD_FAILED, f"{gate.id}: {built.detail}")

@@ -2,13 +2,12 @@
 
 import io
 import tarfile
-from datetime import date
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpugate.engine import source
-from gpugate.engine.builds import build
+from gpugate.engine.builds import build, require_built
 from gpugate.engine.canaries import set_up
 from gpugate.engine.git import git, require_commit
 from gpugate.engine.site import Site
@@ -18,9 +17,8 @@ from gpugate.model.evidence import Evidence, Process, Samples, combined
 from gpugate.model.job import OUTPUT, Timeline, tail
 from gpugate.model.plan import BUILD, Benchmark, Gate, Variant
 from gpugate.model.step import Project, Step
-from gpugate.model.words import Cause, Verdict
+from gpugate.model.words import Cause
 from gpugate.verdicts.comparison import read_samples
-from gpugate.verdicts.judge import judge
 
 LAST = 1000  # after every other kind of work
 MAX_OUTPUT = 8 << 20
@@ -78,7 +76,5 @@ def _checkout(site: Site, ref: str, variant: Variant, logs: Path) -> Site:
     old = replace(site, project=project, state=root / source.STATE, once=Once(), use_cache=False)
     if variant.builds:
         gate = Gate(id=f"{variant.name}/{BUILD}", variant=variant, check=BUILD)
-        built = judge(gate, build(old, variant, logs / "baseline-build"), (), date.today())
-        if built.verdict is not Verdict.PASSED:
-            raise UnavailableError(built.cause or Cause.BUILD_FAILED, f"at {ref}: {built.detail}")
+        require_built(gate, build(old, variant, logs / "baseline-build"), f"at {ref}")
     return old

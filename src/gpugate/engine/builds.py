@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 import msgspec
@@ -11,10 +12,13 @@ from gpugate.checks.binaries import built_kernels
 from gpugate.engine.cache import BuildCache, empty
 from gpugate.engine.recipe import Recipe, names_its_location, recipe_of, why_not_to_store
 from gpugate.engine.site import Site
+from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Evidence, Process
 from gpugate.model.job import tail
-from gpugate.model.plan import BUILD, Variant, Words
+from gpugate.model.plan import BUILD, Gate, Variant, Words
 from gpugate.model.step import Step
+from gpugate.model.words import Cause, Verdict
+from gpugate.verdicts.judge import judge
 
 
 def commands_of(site: Site, variant: Variant) -> list[Words]:
@@ -70,6 +74,13 @@ def build(site: Site, variant: Variant, logs: Path) -> Evidence:
             reason = str(error)
         notes += [f"Not cached: {reason}."] if reason else []
     return replace(evidence, processes=tuple(processes), notes=tuple(notes), built_kernels=built_kernels(folder))
+
+
+def require_built(gate: Gate, evidence: Evidence, name: str) -> None:
+    """Raise the obstacle that a build which did not pass puts before the gates that need it."""
+    built = judge(gate, evidence, (), date.today())
+    if built.verdict is not Verdict.PASSED:
+        raise UnavailableError(built.cause or Cause.BUILD_FAILED, f"{name}: {built.detail}")
 
 
 def _python_of(site: Site, variant: Variant) -> str:

@@ -56,9 +56,10 @@ def why_not_to_store(recipe: Recipe, root: Path, seen_root: str, build: Path, be
         return "its `inputs` match no file"
     if not any(build.iterdir()):
         return "it left nothing in the build folder"
-    if written := [name for name in without_results(root, list(walk(root))) if _changed_since(root / name, began)]:
+    present = list(walk(root))
+    if written := [name for name in without_results(root, present) if _changed_since(root / name, began)]:
         return f"files outside the build folder changed while it ran: {listed(written)}"
-    unlisted = {name for name in _dependencies(root, seen_root, build) if name not in recipe.files}
+    unlisted = set(present).intersection(_dependencies(root, seen_root, build)) - recipe.files.keys()
     return f"it reads files that are not among its inputs: {listed(sorted(unlisted))}" if unlisted else None
 
 
@@ -70,8 +71,7 @@ def _changed_since(path: Path, moment: float) -> bool:
 
 
 def _dependencies(root: Path, seen_root: str, build: Path) -> Iterator[str]:
-    """The project's files that the compiler's or CMake's own records name."""
-    projects = set(walk(root))
+    """Each path from the root that a word of the compiler's or CMake's own records could mean."""
     for record in build.rglob("*"):
         if record.suffix == ".d" and record.is_file():
             words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(record.read_bytes()))
@@ -90,8 +90,7 @@ def _dependencies(root: Path, seen_root: str, build: Path) -> Iterator[str]:
         for path in paths:
             # A relative path is from wherever the compiler ran: the root, or the record's own folder.
             for start in (seen_root, os.path.join(seen_root, record.parent.relative_to(root))):  # noqa: PTH118
-                if (name := os.path.relpath(os.path.join(start, path), seen_root)) in projects:  # noqa: PTH118
-                    yield name
+                yield os.path.relpath(os.path.join(start, path), seen_root)  # noqa: PTH118
 
 
 def names_its_location(build: Path, seen_build: str) -> bool:
