@@ -5,7 +5,6 @@ With --peers, also shows what the bare sanitizer and `ctest -T memcheck` say of 
 
 import argparse
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -14,10 +13,11 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from peers import through_peers
+
 CASES = Path(__file__).with_name("cases")
 CHECKS = ["memcheck", "initcheck", "synccheck", "racecheck", "fence"]
 HANG, HANG_SECONDS = "host_hang", 30
-PEER_SECONDS = "60"
 
 
 def name_of(case):
@@ -89,46 +89,6 @@ def all_mistakes(cases, judged):
     return wrong
 
 
-def bare(case, program):
-    """The sanitizer with no flag but the tool's name."""
-    command = ["timeout", "-k", "1", PEER_SECONDS, "compute-sanitizer", "--tool", tool_of(case), *program, case["name"]]
-    done = subprocess.run(command, cwd=CASES, capture_output=True, text=True, errors="replace")
-    reported = re.search(r"SUMMARY: [1-9]", done.stdout)
-    return "red" if done.returncode else "**green**, with a report" if reported else "**green**"
-
-
-def ctest(folder, tool, cases, programs):
-    """`ctest -T memcheck` as its manual sets it up. Its exit status ignores defects, so a test's result decides."""
-    folder.mkdir()
-    tests = (f"add_test({name_of(c)} {' '.join(map(json.dumps, programs[c['language']]))} {c['name']})" for c in cases)
-    head = ["cmake_minimum_required(VERSION 3.22)", "project(gauntlet NONE)", "include(CTest)"]
-    (folder / "CMakeLists.txt").write_text("\n".join([*head, *tests, ""]))
-    sanitizer = f"-DMEMORYCHECK_COMMAND={shutil.which('compute-sanitizer')}"
-    settings = [sanitizer, "-DMEMORYCHECK_TYPE=CudaSanitizer", f"-DMEMORYCHECK_COMMAND_OPTIONS=--tool {tool}"]
-    subprocess.run(["cmake", ".", *settings], cwd=folder, check=True, capture_output=True)
-    output = subprocess.run(
-        ["ctest", "-T", "memcheck", "-j", "6", "--timeout", PEER_SECONDS], cwd=folder, capture_output=True, text=True
-    ).stdout
-    passed = set(re.findall(r"#\d+: (\S+) \.* +Passed", output))
-    defects = set(re.findall(r"#\d+: (\S+) \.* +Defects", output))
-    return {
-        name: "red" if name not in passed else "**green**, with a report" if name in defects else "**green**"
-        for name in map(name_of, cases)
-    }
-
-
-def through_peers(work, cases, programs):
-    cases = [case for case in cases if case["name"] != HANG]
-    with ThreadPoolExecutor(12) as pool:
-        by_tool = [
-            pool.submit(ctest, work / tool, tool, [case for case in cases if tool_of(case) == tool], programs)
-            for tool in dict.fromkeys(map(tool_of, cases))
-        ]
-        plain = list(pool.map(lambda case: bare(case, programs[case["language"]]), cases))
-    by_ctest = {name: word for tool in by_tool for name, word in tool.result().items()}
-    return {name_of(case): [word, by_ctest[name_of(case)]] for case, word in zip(cases, plain, strict=True)}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", action="store_true")
@@ -146,7 +106,10 @@ def main():
         judged = through_gpugate(work, cases, programs)
         wrong = all_mistakes(cases, judged)
         print(*wrong, f"{len(cases)} cases and their twins: {len(wrong)} wrong", sep="\n", flush=True)
-        peers = through_peers(work, cases, programs) if arguments.peers else {}
+        ending = [case for case in cases if case["name"] != HANG]
+        tools = {name_of(case): tool_of(case) for case in ending}
+        commands = {name_of(case): [*programs[case["language"]], case["name"]] for case in ending}
+        peers = through_peers(work, tools, commands) if arguments.peers else {}
 
     print("| Case | Check | gpugate | Fence |" + " Bare sanitizer | `ctest -T memcheck` |" * arguments.peers)
     print("| --- " * (4 + 2 * arguments.peers) + "|")
