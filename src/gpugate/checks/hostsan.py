@@ -6,13 +6,12 @@ from msgspec.structs import replace
 
 from gpugate.checks.logs import read_host_log
 from gpugate.checks.plain import Check, Setting, Trial
-from gpugate.checks.witness import read_instrumented
-from gpugate.model.evidence import Reading
+from gpugate.checks.witness import read_instrumented, read_unheard
+from gpugate.model.evidence import Obstacle, Reading
 from gpugate.model.job import LOGS, WITNESS, Observation, Timeline, Wrapping
-from gpugate.model.words import Kind
+from gpugate.model.words import Cause, Kind
 
 _EXPECTED = {"address": (Kind.INVALID_WRITE, Kind.INVALID_READ), "undefined": (Kind.UNDEFINED_BEHAVIOR,)}
-_SHIM = "libgpugate-ubsan.so"
 
 
 class HostSanitizers(Check):
@@ -22,7 +21,6 @@ class HostSanitizers(Check):
         super().__init__(setting)
         sanitizers = ",".join(setting.variant.sanitizers)
         self._canary = self.in_kit(f"host_canary-{sanitizers}")
-        setting.ask(("cc", "-shared", "-fPIC", "-o", self.in_kit(_SHIM), self.in_kit("ubsan_log.c"), "-ldl"))
         setting.ask(("cc", "-g", f"-fsanitize={sanitizers}", "-o", self._canary, self.in_kit("host_canary.c")))
 
     def trials(self) -> list[Trial]:
@@ -31,21 +29,29 @@ class HostSanitizers(Check):
 
     def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
         plain, logs = super().wrap(folder), self.path(folder / LOGS)
+        # Beside ASan, UBSan's log_path sets that of ASan's runtime, and the witness sets UBSan's own.
+        shared_log = "asan" if "address" in self.setting.variant.sanitizers else "ubsan"
         env = {
             "GPUGATE_OBJECTS": self.path(self.setting.build),
+            "GPUGATE_LOGS": logs,
             "GPUGATE_UBSAN_LOG": f"{logs}/ubsan",
             # These replace the caller's own, which could turn reports off or send them elsewhere.
             "ASAN_OPTIONS": f'{plain.prepend["ASAN_OPTIONS"]}:log_path="{logs}/asan"',
-            "UBSAN_OPTIONS": f'print_stacktrace=1:print_summary=0:log_path="{logs}/asan"',
+            "UBSAN_OPTIONS": f'print_stacktrace=1:print_summary=0:log_path="{logs}/{shared_log}"',
         }
         prepend = {name: value for name, value in plain.prepend.items() if name not in env}
-        # LD_PRELOAD cannot hold a path with a space, so the loader is left to find the shim.
-        prepend["LD_PRELOAD"] = ":".join(filter(None, (_SHIM, prepend.get("LD_PRELOAD"))))
-        prepend["LD_LIBRARY_PATH"] = self.in_kit("")
         return Wrapping(env=plain.env | env, prepend=prepend)
 
     def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
-        return self.read_logs(folder, timeline, read_host_log) or (Reading(completed=1),)  # a clean run writes no log
+        readings = self.read_logs(folder, timeline, read_host_log) or (Reading(completed=1),)  # a clean run has no log
+        if unheard := read_unheard(folder / WITNESS):
+            variable, binary = unheard
+            line = (
+                f"a test replaced {variable} for {Path(binary).name!r}, so its reports may be lost:"
+                f" add to the variable, as in {variable}=${variable}:OPTION"
+            )
+            readings += (Reading(gap=Obstacle(Cause.TOOL_ERROR, line)),)
+        return readings
 
     def observe(self, folder: Path, status: int | None, timeline: Timeline) -> Observation:
         build = self.path(self.setting.build) + "/"

@@ -46,11 +46,20 @@ def _counters(journal: bytes) -> Iterator[tuple[int, int, int, str]]:
 
 def read_instrumented(folder: Path) -> dict[str, tuple[str, ...]]:
     """Each loaded binary under GPUGATE_OBJECTS, by real path, and the host sanitizers compiled into it."""
-    log = folder / "objects.log"
-    *records, _cut_off = (log.read_bytes() if log.exists() else b"").split(b"\0\n")
     found: dict[str, tuple[str, ...]] = {}
-    for record in records:
-        words, _, path = os.fsdecode(record).partition("\t")
+    for words, path in _binaries(folder / "objects.log"):
         # A binary that was rebuilt during the run counts for what every load of it had.
         found[path] = tuple(word for word in words.split() if word in found.get(path, (word,)))
     return dict(sorted(found.items()))
+
+
+def read_unheard(folder: Path) -> tuple[str, str] | None:
+    """A host sanitizer's variable that no longer named the gate's log, and the binary that ran with it."""
+    return min(_binaries(folder / "unheard.log"), default=None)
+
+
+def _binaries(log: Path) -> Iterator[tuple[str, str]]:
+    *records, _cut_off = (log.read_bytes() if log.exists() else b"").split(b"\0\n")
+    for record in records:
+        words, _, path = os.fsdecode(record).partition("\t")
+        yield words, path

@@ -120,13 +120,36 @@ static Exports exports_of(const struct link_map *object) {
     return exports;
 }
 
-static void reroute(const struct link_map *driver) {
-    Exports exports = exports_of(driver);
+// Gives the object a symbol table that may be changed. It has no symbols if there is no room for one.
+static Exports writable_exports_of(const struct link_map *object) {
+    Exports exports = exports_of(object);
     Elf64_Sym *copy = malloc(exports.count * sizeof *copy);
-    if (!copy) return;
-    memcpy(copy, exports.symbols, exports.count * sizeof *copy);
+    if (!copy) return (Exports){0};
+    exports.symbols = memcpy(copy, exports.symbols, exports.count * sizeof *copy);
+    exports.slot->d_un.d_ptr = (Word)copy;
+    return exports;
+}
+
+static Elf64_Sym *find_export(Exports exports, const char *name) {
+    for (Elf64_Sym *symbol = exports.symbols; symbol < exports.symbols + exports.count; symbol++)
+        if (symbol->st_shndx && !strcmp(exports.names + symbol->st_name, name)) return symbol;
+    return NULL;
+}
+
+Entry exported_by(const struct link_map *object, const char *name) {
+    const Elf64_Sym *symbol = find_export(exports_of(object), name);
+    return symbol ? (Entry)(object->l_addr + symbol->st_value) : NULL;
+}
+
+void replace_export(const struct link_map *object, const char *name, void (*function)(void)) {
+    Elf64_Sym *symbol = find_export(writable_exports_of(object), name);
+    if (symbol) symbol->st_value = (Word)function - object->l_addr;
+}
+
+static void reroute(const struct link_map *driver) {
+    Exports exports = writable_exports_of(driver);
     route_count = 0;
-    for (Elf64_Sym *symbol = copy; symbol < copy + exports.count; symbol++) {
+    for (Elf64_Sym *symbol = exports.symbols; symbol < exports.symbols + exports.count; symbol++) {
         const char *name = exports.names + symbol->st_name;
         if (!symbol->st_shndx || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || strncmp(name, "cu", 2)) continue;
         const char *suffix = strstr(name, "_ptsz");
@@ -134,17 +157,12 @@ static void reroute(const struct link_map *driver) {
         symbol->st_value =
             add_route((Route){(Entry)(driver->l_addr + symbol->st_value), name, hook, suffix}) - driver->l_addr;
     }
-    exports.slot->d_un.d_ptr = (Word)copy;
 }
 
 // An auditor's own destructors run too late, after the driver has shut down.
 void at_program_exit(void (*handler)(void *)) {
-    Exports libc = program_libc ? exports_of(program_libc) : (Exports){0};
-    for (size_t i = 0; i < libc.count; i++)
-        if (!strcmp(libc.names + libc.symbols[i].st_name, "__cxa_atexit")) {
-            invoke((Entry)(program_libc->l_addr + libc.symbols[i].st_value), WORDS(handler));
-            return;
-        }
+    Entry at_exit = program_libc ? exported_by(program_libc, "__cxa_atexit") : NULL;
+    if (at_exit) invoke(at_exit, WORDS(handler));
 }
 
 static bool is_named(const struct link_map *object, const char *prefix) {
@@ -163,7 +181,7 @@ static void note_sanitizer(const struct link_map *object, uintptr_t *cookie) {
 static bool wanted;
 
 EXPORTED unsigned la_version(unsigned version) {
-    if ((wanted = open_folder())) configure_fence();
+    if ((wanted = open_folder())) configure_fence(), configure_objects();
     return version < LAV_CURRENT ? version : LAV_CURRENT;
 }
 
@@ -174,6 +192,7 @@ EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *c
     if (!driver_cookie && is_named(object, "libcuda.so")) driver_cookie = cookie, reroute(object);
     if (is_named(object, "libsanitizer-") || is_named(object, "libInterceptorInjection"))
         note_sanitizer(object, cookie);
+    if (is_named(object, "libubsan.so")) redirect_ubsan(object);
     record_object(object);
     return 0;
 }

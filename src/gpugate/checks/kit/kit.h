@@ -52,6 +52,8 @@ static inline Word stream_of(const Call *call, Word stream) {
 
 int call_driver(const char *name, unsigned *hint, const Word *arguments);
 void at_program_exit(void (*handler)(void *));
+Entry exported_by(const struct link_map *object, const char *name);
+void replace_export(const struct link_map *object, const char *name, void (*function)(void));  // before it is relocated
 
 // Calls the driver itself, unseen by the witness. An entry point that this driver lacks gives NOT_FOUND.
 #define CU(name, ...)                                   \
@@ -115,4 +117,6 @@ int fenced_launch(Call *call, const Launch *launch);
 
 // objects.c
 
+void configure_objects(void);
+void redirect_ubsan(const struct link_map *runtime);
 void record_object(const struct link_map *object);

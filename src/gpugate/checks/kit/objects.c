@@ -1,4 +1,5 @@
-// Records which of the project's binaries a process loads, and the host sanitizers compiled into each.
+// Records which of the project's binaries a process loads, the host sanitizers compiled into each, and whether their
+// reports can reach the gate.
 //
 // Linking a sanitizer's runtime proves nothing, so this looks for code that calls it.
 #include <fcntl.h>
@@ -16,6 +17,36 @@ typedef struct {
     const Elf64_Shdr *sections;
     size_t section_count;
 } File;
+
+static char *build_folder, *ubsan_log;
+static bool asan_unheard, ubsan_unheard;
+static Entry set_report_path;
+
+// Options that a test or a script has replaced no longer name the gate's folder of logs.
+static bool is_replaced(const char *variable) {
+    const char *logs = getenv("GPUGATE_LOGS"), *options = getenv(variable);
+    return logs && !(options && strstr(options, logs));
+}
+
+void configure_objects(void) {
+    const char *build = getenv("GPUGATE_OBJECTS"), *log = getenv("GPUGATE_UBSAN_LOG");
+    build_folder = build ? realpath(build, NULL) : NULL;
+    ubsan_log = log ? strdup(log) : NULL;
+    asan_unheard = is_replaced("ASAN_OPTIONS"), ubsan_unheard = is_replaced("UBSAN_OPTIONS");
+}
+
+static void before_ubsan_report(void) {
+    Entry first_time = __atomic_exchange_n(&set_report_path, NULL, __ATOMIC_RELAXED);
+    if (first_time) invoke(first_time, WORDS(ubsan_log));
+}
+
+// Beside ASan, GCC's UBSan runtime ignores log_path and prints to standard error, which test runners capture and
+// throw away. So it is pointed at a log just before its first report.
+void redirect_ubsan(const struct link_map *runtime) {
+    if (!ubsan_log) return;
+    set_report_path = exported_by(runtime, "__sanitizer_set_report_path");
+    replace_export(runtime, "__ubsan_on_report", before_ubsan_report);
+}
 
 static bool holds(const File *file, Word offset, Word size) {
     return offset <= file->size && size <= file->size - offset;
@@ -75,19 +106,17 @@ static void inspect(const char *path) {
     if (head == MAP_FAILED) return;
     File file = {(const char *)head, status.st_size, (const Elf64_Shdr *)((const char *)head + head->e_shoff)};
     if (holds(&file, head->e_shoff, head->e_shnum * sizeof *file.sections)) file.section_count = head->e_shnum;
+    bool address = uses(&file, "__asan_version_mismatch_check"), undefined = uses(&file, "__ubsan_handle_");
     // A path may hold any byte but NUL.
-    append_line("objects.log", "%s %s\t%s%c", uses(&file, "__asan_version_mismatch_check") ? "address" : "",
-                uses(&file, "__ubsan_handle_") ? "undefined" : "", path, '\0');
+    append_line("objects.log", "%s %s\t%s%c", address ? "address" : "", undefined ? "undefined" : "", path, '\0');
+    if (address && asan_unheard) append_line("unheard.log", "ASAN_OPTIONS\t%s%c", path, '\0');
+    if (undefined && ubsan_unheard) append_line("unheard.log", "UBSAN_OPTIONS\t%s%c", path, '\0');
     munmap((void *)head, file.size);
 }
 
 void record_object(const struct link_map *object) {
-    static char *prefix;
-    static bool asked;
     char path[PATH_MAX];
-    if (!asked && getenv("GPUGATE_OBJECTS")) prefix = realpath(getenv("GPUGATE_OBJECTS"), NULL);
-    asked = true;
-    if (!prefix || !realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) return;
-    size_t length = strcmp(prefix, "/") ? strlen(prefix) : 0;
-    if (!strncmp(path, prefix, length) && (path[length] == '/' || !path[length])) inspect(path);
+    if (!build_folder || !realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) return;
+    size_t length = strcmp(build_folder, "/") ? strlen(build_folder) : 0;
+    if (!strncmp(path, build_folder, length) && (path[length] == '/' || !path[length])) inspect(path);
 }
