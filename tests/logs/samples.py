@@ -54,6 +54,14 @@ def outcome(log):
 CLEAN = run(errors=0)
 ILLEGAL = api_error("cudaErrorIllegalAddress", 700, "cudaDeviceSynchronize")
 LAUNCH_FAILURE = api_error("cudaErrorLaunchFailure", 719, "cudaFree")
+HAZARD = """Error: Potential WAW hazard detected at __shared__ 0x0 in block (0,0,0) :
+    Write Thread (0,0,0) at blur()+0x10 in blur.cu:3
+    Read Thread (1,0,0) at blur()+0x20 in blur.cu:4
+    Current Value : 1, Incoming Value : 2
+"""
+UNWRITTEN = """Host API memory access error at host access to 0x100 of size 8 bytes
+    Uninitialized access at 0x100 on access by cudaMemcpy source
+"""
 
 _FAULTS = {
     "Invalid __local__ read of size 8 bytes": "invalid-read",
@@ -101,6 +109,12 @@ _NEVER_STARTED = {
     "docker: Error response from daemon: pull access denied for blur": "image-unavailable",
     "run.sh: line 3: compute-sanitizer: command not found": "command-not-found",
     "sh: 1: compute-sanitizer: not found": "command-not-found",
+    "bash: /opt/cuda/bin/compute-sanitizer: Permission denied": "command-not-found",
+    "env: \u2018cuda-memcheck\u2019: No such file or directory": "command-not-found",
+    "timeout: failed to run command 'compute-sanitizer': No such file or directory": "command-not-found",
+    "FileNotFoundError: [Errno 2] No such file or directory: 'compute-sanitizer'": "command-not-found",
+    "docker: Error response from daemon: OCI runtime create failed: cannot mount /data": "tool-error",
+    "docker: OCI runtime create failed: hook:\nnvidia-container-cli: device error: 9: unknown device": "no-device",
     "unrecognised option '--fast'\nUsage: compute-sanitizer [options]": "tool-error",
 }
 _RECORDED = {
@@ -146,6 +160,11 @@ SAMPLES = {
         marked(BANNER) + "[==========] 2 tests\n========= 2 passed =========\n=========== done\n" + CLEAN[28:],
         "clean",
     ),
+    "tables and progress bars": (
+        marked(BANNER) + "=========  ====== x\n[=========   ] 75%\n[========= ] 90%\n|========= | 9/10\n" + CLEAN[28:],
+        "clean",
+    ),
+    "a missing log of the tool's": ("rm: compute-sanitizer.log: No such file or directory\n" + CLEAN, "clean"),
     "session details": (
         run("Process ID:   7", "Variable environment X is not supported by compute-sanitizer, clearing it", errors=0),
         "clean",
@@ -154,6 +173,8 @@ SAMPLES = {
     "a complaint after the summary": (CLEAN + marked("Error: Something new\n"), "failed other"),
     "died at once": (marked(BANNER, CRASHED, NO_CALL, "Error: couldn't find exit code."), "did-not-run no-cuda-call"),
     "error 700 alone": (run(ILLEGAL, ILLEGAL, EXITED, errors=2), "failed api-error"),
+    "a hazard": (run(HAZARD, errors=1), "failed race"),
+    "a copy of unwritten memory": (run(UNWRITTEN, errors=1), "failed uninitialized-read"),
     "summary alone": (run(errors="1.204"), "failed other"),
     "hazards alone": (marked("RACECHECK SUMMARY: 2 hazards displayed (0 errors, 2 warnings)"), "failed other"),
     "leak summary alone": (run("LEAK SUMMARY: 64 bytes leaked in 1 allocations", errors=0), "failed leak"),

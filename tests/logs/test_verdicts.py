@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gpugate.checks.logs import read_log
 from gpugate.verdicts.log import explain
-from tests.logs.samples import BANNER, CLEAN, SAMPLES, WSL2, fault, marked, outcome, read, run
+from tests.logs.samples import BANNER, CLEAN, HAZARD, SAMPLES, UNWRITTEN, WSL2, fault, marked, outcome, read, run
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 NOT_CLEAN = [log for log, expected in SAMPLES.values() if expected != "clean"]
@@ -27,6 +27,8 @@ DISGUISES = {
     "byte-order mark": lambda log: log.encode("utf-8-sig"),
     "utf-16": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
     "colour": each_line("\x1b[1;31m", "\x1b[0m\x1b[K"),
+    "tput": each_line("\x1b[38:5:1m", "\x1b(B\x1b[m"),
+    "links": each_line("\x1b]8;;file:///a\x1b\\", "\x1b]8;;\x07"),
     "colour inside": lambda log: log.replace("========= ", "\x1b[2m=========\x1b[m ").encode(),
     "indentation": each_line("\t  "),
     "timestamp": each_line("2026-01-02T03:04:05.6789012Z "),
@@ -91,6 +93,25 @@ def test_the_worst_of_two_runs_decides():
         for second, second_log in whole.items():
             worst = max(first.split()[0], second.split()[0], key=ORDER.index)
             assert outcome(first_log + second_log).split()[0] == worst, (first, second)
+
+
+@pytest.mark.parametrize(
+    "log", [log for log, verdict in SAMPLES.values() if log.count("\n") == 1 and "not-run" in verdict]
+)
+def test_a_run_that_never_started_outweighs_a_clean_one(log):
+    assert outcome(log + CLEAN) == outcome(CLEAN + log) == outcome(log)
+
+
+@pytest.mark.parametrize("record", [HAZARD, UNWRITTEN, fault()])
+def test_a_paste_without_indentation_is_one_finding(record):
+    log = run(record, errors=1)
+    assert essentials(re.sub(" +", " ", log)) == essentials(log)
+
+
+def test_a_lost_line_end_hides_neither_line():
+    assert outcome(marked(BANNER).rstrip() + CLEAN) == "incomplete truncated"
+    assert outcome(run(errors=3).rstrip() + CLEAN) == "failed other"
+    assert outcome(CLEAN.rstrip() + CLEAN) == "clean"
 
 
 def test_overlapping_ranks_are_counted_together():

@@ -12,6 +12,7 @@ from gpugate.checks.logs.records import Records
 from gpugate.checks.logs.runs import Runs
 from gpugate.checks.logs.startup import StartupFailures
 from gpugate.checks.logs.tally import Tally, TooManyFindingsError
+from gpugate.checks.logs.xml_report import as_text_log
 from gpugate.model.evidence import Reading
 
 __all__ = ["read_host_log", "read_log"]
@@ -28,7 +29,7 @@ def read_log(stream: BinaryIO, *, root: str | None = None, test_at: TestAt | Non
     runs, host, startup = Runs(tally, root), HostReports(tally, root), StartupFailures(tally)
     records = Records(runs.take)
     with suppress(TooManyFindingsError):
-        for offset, block in blocks(stream, tally):
+        for offset, block in as_text_log(blocks(stream, tally), tally):
             if records.feed(offset, block):
                 host.feed(offset, block)
                 startup.feed(block)

@@ -11,7 +11,8 @@ MARK = b"========="
 LINE_LIMIT = 1 << 20
 _BLOCK = 1 << 18
 _OVERLAP = 1 << 12
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+# A control sequence such as a colour; the choice of character set that `tput sgr0` adds; a title or a link.
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[@-~]|[()][0-B]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
 
 
 def blocks(stream: BinaryIO, tally: Tally) -> Iterator[tuple[int, bytes]]:
@@ -41,7 +42,7 @@ def _plain(block: bytes) -> bytes:
         block = block.replace(b"\r\n", b" \n").replace(b"\r", b"\n")
     if not block.isascii():
         block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
-    return _COLOUR.sub(b"", block) if b"\x1b" in block else block
+    return _ESCAPE.sub(b"", block) if b"\x1b" in block else block
 
 
 def as_text(line: bytes) -> str:

@@ -25,7 +25,7 @@ _GAPS = {
     Cause.TOOL_LIMIT: re.compile(rf"{_NAME}: (hard|soft) rss limit"),
 }
 _HEAD = re.compile(
-    rf"(?:(?:ERROR|WARNING): (?={_NAME}: )|(?=(?:Direct|Indirect) leak of \d)|(?<=: )(?=runtime error: )"
+    rf"(?:(?:ERROR|WARNING): (?={_NAME}: )|(?=(?:Direct|Indirect) leak of \d+ byte)|(?<=: )(?=runtime error: )"
     rf"|SUMMARY: (?={_NAME}: )|(?={_NAME}:DEADLYSIGNAL))(.*)"
 )
 _UBSAN_PLACE = re.compile(r"(?:([^\s:\ufffd]+):(\d{1,9})(?::\d+)?|<unknown>|\+0x\w+\)): $")

@@ -14,8 +14,12 @@ _MARKED = re.compile(rb"=========(?![^ \t\n])([^\n=]*+(?:=(?!========)[^\n=]*+)*
 _WITH_DETAILS = re.compile(_MARKED.pattern + rb"((?:\n[^\n=]*+=========(?:   .*+| *+(?=\n)))*+)")
 _UNMARKED = re.compile(rb"\n[^\n=]*+(?:\n|=(?!========))")
 # A paste through a web page collapses the indentation.
-_FIRST_WORDS = b"at |by thread|and |in |Address |Access to |Saved host|Host Frame|Device Frame|The application may"
+_FIRST_WORDS = (
+    b"at |by thread|and |in |Address |Access to |Saved host|Host Frame|Device Frame|The application may"
+    b"|Read Thread|Write Thread|Current Value|Uninitialized access at"
+)
 _DETAIL = (b"   ", b"\t", *(b" " + words for words in _FIRST_WORDS.split(b"|")))
+_NEXT_LINE = re.compile(rb"========= ++[^\s=]")
 _EQUALS = ord("=")
 _PASTE, _LONGEST_HEAD = 1 << 16, 1 << 10
 
@@ -81,9 +85,11 @@ class Records:
 
 
 def _is_head(text: str, block: bytes, start: int, end: int) -> bool:
-    """Test runners draw headings with the mark's character."""
-    if text.endswith("==") or block.startswith(b"=", end):
+    """Programs draw headings, tables and progress bars with the mark's character."""
+    if text.endswith("==") or text.startswith(("=", "]", "|")):
         return False
+    if block.startswith(b"=", end):  # a heading's second half, unless a line end was lost between two of the tool's
+        return bool(_NEXT_LINE.match(block, end)) and wordings.is_known(text)
     return not start or block[start - 1] != _EQUALS or wordings.is_known(text)
 
 

@@ -7,8 +7,20 @@ from gpugate.checks.logs.tally import Tally, clip
 from gpugate.model.refusals import launch_failure
 from gpugate.model.words import Cause
 
-_TOOL = re.compile(r"compute-sanitizer|cuda-memcheck", re.I)
-_BAD_OPTION = re.compile(r"(unrecognised|the (required )?argument .{0,200}for) option '")
+_NAME = "(compute-sanitizer|cuda-memcheck)"
+_TOOL = re.compile(_NAME, re.I)
+_CANNOT_RUN = re.compile(
+    rf"{_NAME}\W{{0,2}}: (no such file|permission denied|cannot execute|exec format error|error while loading shared)"
+    rf"|\[Errno \d+\] .{{0,300}}{_NAME}'",
+    re.I,
+)
+# Beside the phrases of `launch_failure`. Each pattern follows a phrase that it needs, which is far quicker to look for.
+_WORDINGS = (
+    (" option '", re.compile(r"(unrecognised|the (required )?argument .{0,200}for) option '"), Cause.TOOL_ERROR),
+    ("compute-sanitizer", _CANNOT_RUN, Cause.COMMAND_NOT_FOUND),
+    ("cuda-memcheck", _CANNOT_RUN, Cause.COMMAND_NOT_FOUND),
+)
+_NO_CONTAINER = re.compile(r"OCI runtime (create failed|exec failed|error).*")
 
 
 class StartupFailures:
@@ -16,19 +28,22 @@ class StartupFailures:
         self._tally = tally
         self._refused = False
         self._doubtful: tuple[Cause, str] | None = None  # perhaps about some other program of the same job
+        self._no_container: str | None = None  # a later line may tell the cause
 
     def feed(self, block: bytes) -> None:
         text = as_text(block)
-        if self._refused or not (launch_failure(text) or " option '" in text):
+        if not self._no_container and (found := _NO_CONTAINER.search(text)):
+            self._no_container = clip(found[0].strip())
+        if self._refused or not _failure(text):
             return
-        if self._doubtful and not _TOOL.search(text) and launch_failure(text) in (None, Cause.COMMAND_NOT_FOUND):
+        if self._doubtful and not (_TOOL.search(text) or _is_an_engines(text)):
             return
         lines = text.splitlines()
         for line, following in zip(lines, [*lines[1:], ""], strict=True):
-            cause = Cause.TOOL_ERROR if _BAD_OPTION.search(line) else launch_failure(line)
+            cause = _failure(line)
             if cause is None:
                 continue
-            if cause not in (Cause.COMMAND_NOT_FOUND, Cause.TOOL_ERROR) or _is_about_the_tool(line, following):
+            if _is_an_engines(line) or _TOOL.search(line) or "Usage: compute-sanitizer" in following:
                 self._tally.refuse(cause, line.strip())
                 self._refused = True
                 return
@@ -37,7 +52,15 @@ class StartupFailures:
     def close(self, started: bool) -> None:
         if self._doubtful and not started:
             self._tally.refuse(*self._doubtful)
+        if self._no_container:
+            self._tally.refuse(Cause.TOOL_ERROR, self._no_container)
 
 
-def _is_about_the_tool(line: str, following: str) -> bool:
-    return bool(_TOOL.search(line)) or "Usage: compute-sanitizer" in following
+def _failure(text: str) -> Cause | None:
+    own = (cause for phrase, words, cause in _WORDINGS if phrase in text and words.search(text))
+    return launch_failure(text) or next(own, None)
+
+
+def _is_an_engines(text: str) -> bool:
+    """A container that did not start is a run that did not begin, whichever program it was to hold."""
+    return launch_failure(text) not in (None, Cause.COMMAND_NOT_FOUND)

@@ -76,8 +76,8 @@ _KINDS = _table(
         Kind.LEAK: r"Leaked (\d|an? )|Tensor Memory is not deallocated",
         Kind.UNINITIALIZED_READ: r"Uninitialized (__\w+__|access)|Host API uninitialized",
         Kind.UNUSED_MEMORY: r"Unused (__\w+__ )?memory in",
-        Kind.RACE: r"Race reported between|(\(Warp Level Programming\) )?(Potential )?(RAW|WAR|WAW) hazard",
-        Kind.BARRIER: r"(Barrier|Warpgroup|Cuda::barrier)[\w ]{0,30} error detected|Deadlock detected in"
+        Kind.RACE: r"Race (reported between|condition)|(\(Warp Level Programming\) )?(Potential )?(RAW|WAR|WAW) hazard",
+        Kind.BARRIER: r"(Barrier|Warpgroup|Cuda::barrier)[\w ]{0,30} error( detected|$)|Deadlock detected in"
         r"|Detected possible deadlock|[\w: ]{1,40} called by threads starting",
         Kind.API_ERROR: r"Program hit |CUDA API Error",
         Kind.HARDWARE_EXCEPTION: r"Illegal instruction|Trace/breakpoint trap|Warp assert|Out-of-range (shared|address)"
