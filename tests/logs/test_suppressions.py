@@ -91,6 +91,13 @@ NO_CONTEXT = "CUDA_ERROR_INVALID_CONTEXT", 201
     ("records", "name"),
     [
         ([api_error("CUDA_ERROR_NOT_FOUND", 500, "cuGetProcAddress_v2")], "driver-symbol-probe"),
+        (
+            [
+                "CUDA API Error: The version asked for is newer than the driver" + stack("main [0x10] in app"),
+                api_error("CUDA_ERROR_INVALID_VALUE", 1, "cuGetProcAddress_v2"),
+            ],
+            "driver-version-probe",
+        ),
         ([api_error(*NO_CONTEXT, "cuCtxSetFlags", UCX)], "ucx-context-probe"),
         ([api_error(*NO_CONTEXT, "cuCtxGetDevice", UCX[1:])], "mpi-context-probe"),
         (

@@ -23,6 +23,11 @@ DEFAULT_SUPPRESSIONS: tuple[Suppression, ...] = (
         "Libraries ask the driver for entry points that it may not have.",
         "CUDA_ERROR_NOT_FOUND * call to cuGetProcAddress*",
     ),
+    _probe(
+        "driver-version-probe",
+        "Libraries ask the driver for the entry points of a CUDA release newer than its own.",
+        "CUDA_ERROR_INVALID_VALUE * call to cuGetProcAddress*",
+    ),
     _probe("ucx-context-probe", "UCX asks for a context before there is one.", _NO_CONTEXT, "*libuc[mt]_cuda.so*"),
     _probe("ucx-pointer-probe", "UCX asks where a buffer lives.", _NOT_A_DEVICE_POINTER, "*libuc[mt]_cuda.so*"),
     _probe("mpi-context-probe", "MPI asks for a context before there is one.", _NO_CONTEXT, "*libmpi*.so*"),
