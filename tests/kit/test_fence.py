@@ -4,6 +4,7 @@ import pytest
 
 from gpugate.checks.fence_log import read_fence
 from gpugate.model.words import Cause, Kind
+from gpugate.verdicts.findings import fold
 
 MIB = 1 << 20
 HELPERS = """
@@ -53,7 +54,8 @@ def test_sound_buffers_are_aligned_and_raise_nothing(bench, side, alignment):
 def test_a_fault_names_its_kernel_and_test_though_the_program_leaves_at_once(bench, side, size, offset, kind, message):
     code = f"mark(3); b = allocate({size}); store('good', b, 0); store('_Z3badPi', b, {offset}); os._exit(0)"
     (finding,) = fenced(bench, code, side).findings
-    assert (finding.kind, finding.message, finding.kernel, finding.test) == (kind, message, "bad(int*)", "test_3")
+    assert (finding.kind, finding.message, finding.kernel, finding.test) == (kind, message, "bad", "test_3")
+    assert finding.report == f"{message}\n    in bad(int*)"
 
 
 ALLOCATORS = {
@@ -117,7 +119,9 @@ def test_a_copy_into_slack_is_not_blamed_on_the_next_kernel(bench):
 
 
 def test_one_fault_in_many_tests_is_one_finding(bench):
-    (finding,) = fenced(bench, "for test in 1, 1, 2, 3: mark(test); launch('oob_write')").findings
+    findings = fenced(bench, "for test in 1, 1, 2, 3: mark(test); launch('oob_write')").findings
+    assert [(each.test, each.count) for each in findings] == [("test_1", 2), ("test_2", 1), ("test_3", 1)]
+    (finding,) = fold(findings)
     assert (finding.count, finding.test, finding.other_tests) == (4, "test_1", ("test_2", "test_3"))
 
 
