@@ -19,6 +19,7 @@ from decoder.pipeline import DEFAULT_LIMIT
 from decoder.variants import open_decoder
 
 UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
+DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/*", "/proc/*/fd/*")
 
 
 def byte_count(text: str) -> int:
@@ -35,8 +36,9 @@ def read_input(path: Path) -> object:
 
 @contextmanager
 def whole_or_nothing(path: Path) -> Iterator[BinaryIO]:
-    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        with path.open("wb") as file:
+    # A pipe or a device must not be replaced, nor the file that a shell has opened as /dev/stdout.
+    if any(map(path.absolute().match, DESCRIPTORS)) or (path.exists() and not path.is_file()):
+        with path.open("ab" if path.is_file() else "wb") as file:
             yield file
         return
     path = path.resolve()

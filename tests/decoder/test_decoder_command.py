@@ -1,9 +1,12 @@
+import os
 import shutil
 import subprocess
+import sys
 
 import lz4.frame
 import pytest
 
+from decoder import build
 from suites import craft, liblz4, malformed, samples
 
 DATA = samples.patchwork(300_000) + samples.text(20_000)
@@ -69,6 +72,18 @@ def test_the_output_may_be_the_input(decode, tmp_path):
 def test_pipes(python):
     result = python("-m", "decoder", "--variant", "host", "/dev/stdin", "/dev/stdout", stdin=malformed.GOOD)
     assert (result.returncode, result.stdout) == (0, b"hello")
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1"])
+def test_a_redirected_output_keeps_what_its_file_held(host_build, tmp_path, name):
+    log = tmp_path / "log"
+    log.write_bytes(b"before ")
+    command = [sys.executable, "-m", "decoder", "--variant", "host", "/dev/stdin", name]
+    with log.open("ab") as file:
+        environment = os.environ | {"GPUGATE_BUILD": str(host_build)}
+        subprocess.run(command, input=malformed.GOOD, stdout=file, cwd=build.ROOT, env=environment, check=True)
+        file.write(b" after")
+    assert log.read_bytes() == b"before hello after"
 
 
 def test_the_limit_is_adjustable(decode):
