@@ -7,6 +7,7 @@ from gpugate.model.words import Cause, Kind
 from gpugate.verdicts.findings import fold
 
 MIB = 1 << 20
+UNSEEN_EXIT = "ctypes.CDLL(None).quick_exit(0)"
 HELPERS = """
 mark(0); touch()
 def allocate(size):
@@ -52,7 +53,7 @@ def test_sound_buffers_are_aligned_and_raise_nothing(bench, side, alignment):
     ],
 )
 def test_a_fault_names_its_kernel_and_test_though_the_program_leaves_at_once(bench, side, size, offset, kind, message):
-    code = f"mark(3); b = allocate({size}); store('good', b, 0); store('_Z3badPi', b, {offset}); os._exit(0)"
+    code = f"mark(3); b = allocate({size}); store('good', b, 0); store('_Z3badPi', b, {offset}); {UNSEEN_EXIT}"
     (finding,) = fenced(bench, code, side).findings
     assert (finding.kind, finding.message, finding.kernel, finding.test) == (kind, message, "bad", "test_3")
     assert finding.report == f"{message}\n    in bad(int*)"
@@ -88,12 +89,29 @@ def test_an_allocator_from_get_proc_address_is_fenced(bench):
     assert found(fenced(bench, code)) == [(Kind.INVALID_ACCESS, "over")]
 
 
-@pytest.mark.parametrize(
-    "ending", ["free(buffer); os._exit(0)", "", "call('cuDevicePrimaryCtxReset_v2', 0); os._exit(0)"], ids=repr
-)
+ENDINGS = [
+    f"free(buffer); {UNSEEN_EXIT}",
+    f"call('cuDevicePrimaryCtxReset_v2', 0); {UNSEEN_EXIT}",
+    "",
+    "os._exit(0)",
+    "ctypes.CDLL(None)._Exit(0)",
+]
+
+
+@pytest.mark.parametrize("ending", ENDINGS, ids=repr)
 def test_far_slack_is_checked_at_free_exit_and_reset(bench, ending):
     reading = fenced(bench, f"mark(4); buffer = allocate(8); store('far', buffer, -100_000); mark(5); {ending}")
     assert [(finding.kernel, finding.test) for finding in reading.findings] == [("far", "test_4")]
+
+
+def test_a_sudden_exit_keeps_its_status_and_a_forked_childs_checks_nothing(bench):
+    code = """
+        store("far", allocate(8), -100_000)
+        if not os.fork():
+            os._exit(7)
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert [finding.count for finding in fenced(bench, code, status=7).findings] == [1]
 
 
 def test_far_slack_that_several_tests_could_have_written_blames_none(bench):

@@ -187,7 +187,10 @@ EXPORTED unsigned la_version(unsigned version) {
 
 EXPORTED unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *cookie) {
     if (!wanted) return 0;
-    if (space == LM_ID_BASE && is_named(object, "libc.so")) program_libc = object;
+    if (space == LM_ID_BASE && is_named(object, "libc.so")) {
+        program_libc = object;
+        if (fence_on) fence_sudden_exits(object);
+    }
     // Only the first: under WSL2 it is a shim that loads a second, and each call would count twice.
     if (!driver_cookie && is_named(object, "libcuda.so")) driver_cookie = cookie, reroute(object);
     if (is_named(object, "libsanitizer-") || is_named(object, "libInterceptorInjection"))

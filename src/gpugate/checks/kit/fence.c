@@ -352,6 +352,17 @@ static void check_at_exit(void *unused) {
     for (Context *context = contexts; context; context = context->next) check_context(context);
 }
 
+static void exit_at_once(int status) {
+    check_at_exit(NULL);
+    _exit(status);
+}
+
+// These run no exit handlers, and Python's multiprocessing ends each forked worker with one.
+void fence_sudden_exits(const struct link_map *libc) {
+    replace_export(libc, "_exit", (void (*)(void))exit_at_once);
+    replace_export(libc, "_Exit", (void (*)(void))exit_at_once);
+}
+
 static bool is_primary(const Context *context) {
     unsigned flags;
     int active = 0;

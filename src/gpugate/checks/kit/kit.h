@@ -109,10 +109,11 @@ typedef struct {
 
 bool is_capturing(Word stream);
 
-// fence.c
+// fence*.c
 
 extern bool fence_on;
 void configure_fence(void);
+void fence_sudden_exits(const struct link_map *libc);
 int fenced_launch(Call *call, const Launch *launch);
 
 // objects.c
