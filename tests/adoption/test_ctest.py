@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from gpugate.model.errors import UnavailableError
+from gpugate.model.evidence import Ending, Exit
+from gpugate.runners.ctest_report import read_results
 from tests.support.tools import needs_cmake
 
 pytestmark = needs_cmake
@@ -114,14 +117,31 @@ def test_nothing_that_a_test_says_of_itself_hides_a_finding(any_cmake):
     assert culprits(judged[MEMCHECK]) == {"will_fail", "pass_pattern", "skip_code", "fixture", "crash", "twin #2"}
 
 
-def test_a_launcher_that_drops_the_witness_does_not_get_its_test_left_out(gpu_project):
+def test_a_program_that_drops_the_witness_does_not_get_its_test_left_out(gpu_project):
     tests = """
-    script(seen "fakegpu-launch k")
-    script(unseen "env -u LD_AUDIT fakegpu-launch oob_write")
+    script(seen "test -f made && fakegpu-launch k" FIXTURES_REQUIRED f)
+    script(launcher "env -u LD_AUDIT fakegpu-launch oob_write")
+    script(fixture "env -u LD_AUDIT fakegpu-launch oob_write" FIXTURES_SETUP f)
+    script(host_fixture "touch made" FIXTURES_SETUP f)
     script(host "true")
+    file(COPY /usr/bin/env DESTINATION . FOLLOW_SYMLINK_CHAIN)
+    add_test(NAME built COMMAND ${CMAKE_BINARY_DIR}/env -u LD_AUDIT fakegpu-launch oob_write)
     """
-    gate = suite(gpu_project, tests, "max_skips = 0").run()[MEMCHECK]
-    assert (culprits(gate), gate["counts"]["left_out"], gate["counts"]["skipped"]) == ({"unseen"}, 1, 0)
+    gate = suite(gpu_project, tests, "max_skips = 0", ctest="[]").run()[MEMCHECK]
+    assert culprits(gate) == {"launcher", "fixture", "built"}
+    assert (outcomes(gate)["seen"], gate["counts"]["left_out"], gate["counts"]["skipped"]) == ("passed", 2, 0)
+
+
+def test_a_fixture_that_fails_only_under_the_check_is_not_taken_for_one_with_no_cuda(gpu_project):
+    tests = 'script(set_up [[test -z "$CHECKED"]] FIXTURES_SETUP f)\nscript(a "fakegpu-launch k" FIXTURES_REQUIRED f)'
+    judged = suite(gpu_project, GOOD + tests).run()
+    assert (judged.verdicts[PLAIN], judged.verdicts[MEMCHECK]) == ("passed", MISSING), judged
+
+
+def test_a_report_that_is_cut_short_is_the_tools_error(tmp_path):
+    (tmp_path / "ctest.xml").write_text("<testsuite><testcase")
+    with pytest.raises(UnavailableError, match="tool-error"):
+        read_results(tmp_path / "ctest.xml", "", Exit(Ending.EXITED, 0, 1.0))
 
 
 def test_failures_are_named_and_a_hang_too(any_cmake):

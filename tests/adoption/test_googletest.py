@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from gpugate.model.evidence import Finding, Reading
+from gpugate.model.evidence import Finding, Outcome, Reading
 from gpugate.model.words import Kind
-from gpugate.runners.googletest import with_cases
+from gpugate.runners.googletest import outcome_of_success, skipped_cases, with_cases
+from gpugate.verdicts.judge import judge
 from tests.support.tools import needs_cmake
+from tests.verdicts import records
 
 CASES = """
 #include <gtest/gtest.h>
@@ -20,6 +22,9 @@ TEST(Host_Side, wraps) { volatile int n = INT_MAX; n = n + one; }
 TEST(Device, is_clean) { EXPECT_EQ(std::system("fakegpu-launch k"), 0); }
 TEST(Device, races) { EXPECT_EQ(std::system("fakegpu-launch race"), 0); }
 TEST(Device, skips) { GTEST_SKIP(); }
+TEST(Odd, talks) { puts(std::string(5 << 20, 'x').c_str()); }
+TEST(Odd, is_shy) { if (getenv("FAKEGPU_SESSION")) GTEST_SKIP(); }
+TEST(Odd, quits) { exit(0); }
 """
 
 LISTS = """
@@ -33,6 +38,8 @@ target_link_libraries(cases GTest::gtest_main)
 gtest_discover_tests(cases TEST_PREFIX each. TEST_FILTER Device.* DISCOVERY_TIMEOUT 60)
 add_test(NAME whole_1 COMMAND cases --gtest_filter=Host_Side.is_clean:Host_Side.overflows)
 add_test(NAME whole_2 COMMAND cases --gtest_filter=Host_Side.is_clean:Host_Side.wraps --gtest_color=yes)
+add_test(NAME shy COMMAND cases --gtest_filter=Device.is_clean:*.skips:*.talks:*.is_shy)
+add_test(NAME quits COMMAND cases --gtest_filter=Host_Side.is_clean:*.quits)
 add_test(NAME misspelt COMMAND cases --gtest_filter=Hots*)
 set_tests_properties(whole_1 PROPERTIES PASS_REGULAR_EXPRESSION OK ENVIRONMENT ASAN_OPTIONS=log_path=/dev/null)
 """
@@ -60,12 +67,24 @@ variants = ["plain"]
 ctest = ["-R", "each"]
 checks = ["racecheck"]
 variants = ["plain"]
+[suite.quits]
+ctest = ["-R", "quits"]
+device = false
+variants = ["plain"]
+[suite.shy]
+ctest = ["-R", "shy"]
+checks = ["memcheck"]
+variants = ["plain"]
+[suite.shy_command]
+command = ["{build}/cases", "--gtest_filter=Device.is_clean:*.skips:*.is_shy", "--gtest_brief=1"]
+checks = ["memcheck"]
+variants = ["plain"]
 """
 
 
 @needs_cmake
 @pytest.mark.skipif(not Path("/usr/include/gtest").exists(), reason="needs GoogleTest (Debian: libgtest-dev)")
-def test_findings_name_the_ctest_test_and_the_case(gpu_project):
+def test_findings_name_their_case_and_cases_that_did_not_run_are_missed(gpu_project):
     for name, text in {"cases.cpp": CASES, "CMakeLists.txt": LISTS, "gpugate.toml": CONFIG}.items():
         gpu_project.write(name, text)
     judged = gpu_project.run()
@@ -82,6 +101,8 @@ def test_findings_name_the_ctest_test_and_the_case(gpu_project):
     assert judged.verdicts["plain/host/hostsan"] == "did-not-run not-instrumented"
     assert judged.verdicts["plain/misspelt/tests"] == "did-not-run all-skipped"
     assert judged.verdicts["plain/command/tests"] == "did-not-run all-skipped"
+    assert judged.verdicts["plain/quits/tests"] == "incomplete missing-tests"
+    assert (judged.verdicts["plain/shy/tests"], judged.verdicts["plain/shy_command/tests"]) == ("passed", "passed")
 
 
 @pytest.mark.parametrize(
@@ -101,3 +122,25 @@ def test_among_many_cases_the_host_stack_tells_which(frame, ran, case):
     reading = Reading(findings=(Finding(kind=Kind.INVALID_WRITE, message="", frames=("launch", frame)),))
     output = "[==========] Running 9 tests from 2 test suites.\n" + "".join(f"[ RUN      ] {name}\n" for name in ran)
     assert with_cases((reading,), output)[0].findings[0].case == case
+
+
+@pytest.mark.parametrize(
+    ("output", "outcome", "skipped"),
+    [
+        ("[ RUN      ] A.x\n[       OK ] A.x (0 ms)\n[ RUN      ] A.y\n", Outcome.UNFINISHED, ()),
+        ("[ RUN      ] A.x\n[       OK ] A.x\nRan 1 test in 0.1s", Outcome.PASSED, ()),  # as Python's absltest ends
+        ("\x1b[0;32m[  SKIPPED ] \x1b[mS/A.x/0, where GetParam() = 1.5", Outcome.PASSED, ("S/A.x/0",)),
+        ("[  SKIPPED ] A.x (0 ms)\n[  SKIPPED ] 1 test, listed below:\n[  SKIPPED ] A.x", Outcome.PASSED, ("A.x",)),
+        ("[  PASSED  ] 3 tests.\n[  SKIPPED ] 1 test.", Outcome.PASSED, ("unnamed case 1",)),
+    ],
+)
+def test_the_output_says_which_cases_did_not_run(output, outcome, skipped):
+    assert (outcome_of_success(output)[0], skipped_cases(output)) == (outcome, skipped)
+
+
+@pytest.mark.parametrize(
+    ("plain", "cause"), [({"a": ("A.x",)}, "missing-tests"), ({"a": ("A.x", "A.y")}, None), ({"other": ()}, None)]
+)
+def test_a_case_may_skip_under_a_check_only_if_it_skipped_in_the_plain_run(plain, cause):
+    evidence = records.evidence(records.process("a", skipped_cases={"a": ("A.x", "A.y")}), plain_skipped_cases=plain)
+    assert judge(records.MEMCHECK, evidence, (), records.TODAY).cause == cause

@@ -104,6 +104,7 @@ class Process(Struct, frozen=True, kw_only=True):
     activity: Activity = Activity()
     readings: tuple[Reading, ...] = ()
     instrumented: dict[str, tuple[str, ...]] = {}  # built binaries that it loaded, and their host sanitizers
+    skipped_cases: dict[str, tuple[str, ...]] = {}  # by test, the GoogleTest cases in it that skipped
 
 
 class Canary(Struct, frozen=True):
@@ -143,6 +144,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     left_out: dict[str, str] = {}  # test, and the reason
     kernels_left_out: dict[str, str] = {}  # mangled name, and the reason
     plain_launchers: dict[str, bool] = {}  # tests that launched in the plain run; true if outside their fixtures
+    plain_skipped_cases: dict[str, tuple[str, ...]] = {}  # the plain run's `skipped_cases`
     built_kernels: tuple[str, ...] = ()
     sanitizer_suppressions: str = ""  # the digest of the file that the sanitizer was given
     samples: Samples | None = None

@@ -20,10 +20,8 @@ def run(job: Job) -> JobResult:
         outcome, message = Outcome.UNFINISHED, ""
     elif seen.status:
         outcome, message = Outcome.FAILED, f"{tail(log).rstrip()}\n{described(seen.status)}".lstrip()
-    elif googletest.ran_no_case(output):
-        outcome, message = Outcome.SKIPPED, googletest.NO_CASE
     else:
-        outcome, message = Outcome.PASSED, ""
+        outcome, message = googletest.outcome_of_success(output)
     test = TestResult(
         id=name,
         outcome=outcome,
@@ -40,5 +38,6 @@ def run(job: Job) -> JobResult:
         activity=activity,
         readings=googletest.with_cases(seen.readings, output),
         instrumented=seen.instrumented,
+        skipped_cases={name: googletest.skipped_cases(output)},
     )
     return JobResult(processes=(process,), collected=(name,))

@@ -21,7 +21,7 @@ from gpugate.runners.ctest_report import Result, read_results
 
 OLDEST = (3, 22)  # for ENVIRONMENT_MODIFICATION
 BEFORE_CUDA = "it ended before it used CUDA"
-_WHOLE, _KEPT_OF_A_TEST, _MESSAGE = 1 << 28, 1 << 18, 4000
+_WHOLE_LOG, _MESSAGE = 1 << 28, 4000  # bytes, and characters
 _FILE = "CTestTestfile.cmake"
 _FIXTURES = ("FIXTURES_SETUP", "FIXTURES_CLEANUP")
 # The options that say how to run. All others say what to run, and have done their work in the listing.
@@ -41,8 +41,7 @@ def run(job: Job) -> JobResult:
     build = job.toolchain.path(job.build)
     if arguments.folder:
         build = str(PurePosixPath(job.toolchain.path(Path()), arguments.folder))
-    custom = f"include({ctest_file.quoted(f'{build}/CTestCustom.cmake')} OPTIONAL)\n"
-    (job.folder / "CTestCustom.cmake").write_text(custom, encoding="utf-8")
+    (job.folder / "CTestCustom.cmake").write_text(ctest_file.settings(build), encoding="utf-8")
     lister, listed = _list(job, build, _sorted_out(job.suite.args).listing)
     tests = _by_id(listed)
     if job.select and tests:
@@ -105,7 +104,7 @@ def _list(job: Job, build: str, arguments: Words) -> tuple[Process, tuple[Test, 
     (job.folder / _FILE).write_text(ctest_file.for_listing(build, folder), encoding="utf-8")
     command = ("ctest", "--test-dir", folder, *arguments, "--show-only=json-v1")
     ended = job.run(Step(command=command, log=log, timeout=job.timeout))
-    text = tail(log, _WHOLE)
+    text = tail(log, _WHOLE_LOG)
     document = re.search(r'^\{\n  "backtraceGraph".*^\}', text, re.DOTALL | re.MULTILINE)
     said = " ".join((text.replace(document[0], "") if document else text).split())
     # After an error in one folder's file, CTest may still list the tests that came before it.
@@ -151,7 +150,7 @@ def _run(job: Job, build: str, arguments: Arguments, tests: dict[str, Test], our
     names = dict(enumerate(_with_support(tests, ours), 1))
     folders = {name: job.folder / f"test-{number}" for number, name in names.items() if name in ours}
     wrapped = [
-        (tests[name], job.harness.wrap(folders[name], keep_status=True) if name in ours else Wrapping())
+        (tests[name], _wrapping(job, tests[name], folders[name]) if name in ours else Wrapping())
         for name in names.values()
     ]
     text = ctest_file.for_running(build, wrapped, job.timeout_factor, arguments.timeout)
@@ -162,12 +161,12 @@ def _run(job: Job, build: str, arguments: Arguments, tests: dict[str, Test], our
     report, log = job.folder / "ctest.xml", job.folder / OUTPUT
     command = (
         *("ctest", "--test-dir", job.toolchain.path(job.folder), "--output-junit", job.toolchain.path(report)),
-        *("--test-output-size-passed", str(_KEPT_OF_A_TEST)),
         *(("--parallel", str(job.suite.workers)) if job.suite.workers else ()),
         *arguments.running,
     )
     ended = job.run(Step(command=command, log=log, timeout=job.timeout))
-    results = {names[n]: result for n, result in read_results(report, tail(log, _WHOLE), ended).items() if n in names}
+    numbered = read_results(report, tail(log, _WHOLE_LOG), ended)
+    results = {names[number]: result for number, result in numbered.items() if number in names}
     troubled = {name for name, result in results.items() if result.outcome in (Outcome.FAILED, Outcome.UNFINISHED)}
     processes = [
         _process(job, name, tests[name], folders.get(name), result)
@@ -181,12 +180,26 @@ def _run(job: Job, build: str, arguments: Arguments, tests: dict[str, Test], our
     return [*processes, Process(command=command, exit=ended, output=tail(log), complaint=complaint)]
 
 
+def _wrapping(job: Job, test: Test, folder: Path) -> Wrapping:
+    wrapping = job.harness.wrap(folder, keep_status=True)
+    if not (wrapping.prefix and test.get("FIXTURES_SETUP")):
+        return wrapping
+    # The tool fails a program that never calls CUDA, and CTest would then drop every test that needs this fixture.
+    # So a shell inside the tool notes the fixture's own status, and one outside exits with it.
+    status = job.toolchain.path(folder / "status")
+    outside = ("sh", "-c", '"$@"; read -r status < "$0"; exit "${status:-1}"', status)
+    inside = ("sh", "-c", '"$@"; status=$?; echo $status > "$0"; exit $status', status)
+    return replace(wrapping, prefix=(*outside, *wrapping.prefix, *inside))
+
+
 def _process(job: Job, name: str, test: Test, folder: Path | None, result: Result) -> Process:
     outcome, message = result.outcome, "" if result.outcome is Outcome.PASSED else result.output[-_MESSAGE:]
     if outcome is Outcome.FAILED and not test.command:
         message = "CTest cannot find this test's program. It must be there when the build ends."
-    if outcome is Outcome.PASSED and googletest.ran_no_case(result.output):
-        outcome, message = Outcome.SKIPPED, googletest.NO_CASE
+    if outcome is Outcome.PASSED:
+        outcome, message = googletest.outcome_of_success(result.output)
+        if outcome is Outcome.UNFINISHED and test.get("WILL_FAIL", "PASS_REGULAR_EXPRESSION"):
+            outcome, message = Outcome.PASSED, ""  # it may be meant to die
     record = TestResult(id=name, outcome=outcome, seconds=result.exit.seconds, message=message)
     if folder is None or not result.started or not test.command:
         return Process(command=test.command, exit=result.exit, output=message, tests=(record,))
@@ -195,15 +208,14 @@ def _process(job: Job, name: str, test: Test, folder: Path | None, result: Resul
     if seen.status is None and outcome in (Outcome.PASSED, Outcome.FAILED):
         # The tool puts its own status in place of the program's when that never calls CUDA.
         record = replace(record, outcome=Outcome.SKIPPED, message=BEFORE_CUDA)
-    # A launcher such as `env` or a shell can drop the witness. A fixture cannot be wrapped on a mere doubt, since the
-    # tool's exit status for a program with no CUDA would fail the tests that need it.
-    launched = not test.command[0].startswith(f"{job.toolchain.path(job.build)}/") and not test.get(*_FIXTURES)
     return Process(
         command=test.command,
         exit=result.exit,
         output=record.message,
-        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=launched),),
+        # Any program may start another with an environment that lacks the witness.
+        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=True),),
         activity=activity,
         readings=googletest.with_cases(seen.readings, result.output),
         instrumented=seen.instrumented,
+        skipped_cases={name: googletest.skipped_cases(result.output)},
     )

@@ -15,6 +15,7 @@ from gpugate.model.plan import Words
 
 RESOURCES = "resources.cmake"
 NO_PROGRAM = "gpugate-no-such-program"
+_OUTPUT_KEPT = 4 << 20  # bytes of a test that passed
 
 # Labels have done their work in the listing, and the others are for dashboards.
 _UNUSED = {"LABELS", "MEASUREMENT", "ATTACHED_FILES", "ATTACHED_FILES_ON_FAIL"}
@@ -44,6 +45,15 @@ def quoted(text: str) -> str:
     """A bracket argument, in which CMake expands nothing. It drops a line end that comes first."""
     fence, guard = "=" * (text.count("=") + 1), "\n" * text.startswith("\n")
     return f"[{fence}[{guard}{text}]{fence}]"
+
+
+def settings(build: str) -> str:
+    """The project's own, and then ours. GoogleTest names the cases that skipped at the very end of its output."""
+    return f"""
+include({quoted(f"{build}/CTestCustom.cmake")} OPTIONAL)
+set(CTEST_CUSTOM_MAXIMUM_PASSED_TEST_OUTPUT_SIZE {_OUTPUT_KEPT})
+set(CTEST_CUSTOM_TEST_OUTPUT_TRUNCATION middle)
+"""
 
 
 def for_listing(build: str, folder: str) -> str:

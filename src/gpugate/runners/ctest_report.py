@@ -6,7 +6,9 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
+from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Ending, Exit, Outcome
+from gpugate.model.words import Cause
 
 _STARTED = re.compile(r"^ *Start +(\d+): \1 ", re.MULTILINE)
 _ENDED = re.compile(r"Test +#(\d+): \1 .*(Passed|\*\*\*(?:Failed|Exception|Timeout|Skipped|Not Run)).* ([\d.]+) sec")
@@ -28,11 +30,18 @@ def read_results(report: Path, console: str, ended: Exit) -> dict[int, Result]:
         outcome = Outcome.UNFINISHED if ending is Ending.TIMEOUT else _WORDS.get(word, Outcome.FAILED)
         results[int(number)] = Result(Exit(ending, None, float(seconds)), outcome, started=word != "***Not Run")
     if ended.ending is Ending.EXITED and report.exists():
-        for case in ElementTree.fromstring(report.read_text(encoding="utf-8", errors="replace")).iter("testcase"):
+        for case in _parsed(report).iter("testcase"):
             number = int(case.attrib["name"].partition(" ")[0])
             late = number in results and results[number].exit.ending is Ending.TIMEOUT
             results[number] = _result(case, late)
     return results
+
+
+def _parsed(report: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(report.read_text(encoding="utf-8", errors="replace"))
+    except ElementTree.ParseError as error:
+        raise UnavailableError(Cause.TOOL_ERROR, f"CTest's report is cut short or unreadable: {error}") from None
 
 
 def _result(case: ElementTree.Element, late: bool) -> Result:

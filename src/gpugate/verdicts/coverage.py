@@ -76,7 +76,7 @@ def shortfalls(
     yield from uninstrumented
     if checked and not (began or stopped or nothing or gaps or uninstrumented):
         yield unrun(Cause.NO_CUDA_CALL, "the check attached to no process")
-    lines = list(_dodged(suite, evidence, tests, stopped))
+    lines = [*_dodged(suite, evidence, tests, stopped), *_newly_skipped_cases(evidence, tests)]
     if not nothing:
         lines += _unchecked_launches(evidence, tests, stopped)
     yield from (incomplete(Cause.MISSING_TESTS, line) for line in lines)
@@ -167,6 +167,16 @@ def _dodged(suite: Suite, evidence: Evidence, tests: Sequence[TestResult], stopp
             yield f"required, but absent: {pattern}"
     if suite.max_skips is not None and len(skipped) > suite.max_skips:
         yield f"{len(skipped)} skipped where {suite.max_skips} may: {listed(skipped)}"
+
+
+def _newly_skipped_cases(evidence: Evidence, tests: Sequence[TestResult]) -> Iterator[str]:
+    """Launches are not counted by case, so any case that the plain run did not skip may have had some."""
+    plain = evidence.plain_skipped_cases
+    passed = {test.id for test in tests if test.outcome is Outcome.PASSED and test.id in plain}
+    for process in evidence.processes:
+        for test, cases in process.skipped_cases.items():
+            if test in passed and (new := sorted(set(cases) - set(plain[test]))):
+                yield f"cases of {test} ran in the plain run, but were skipped here: {listed(new)}"
 
 
 def _unchecked_launches(evidence: Evidence, tests: Sequence[TestResult], stopped: bool) -> Iterator[str]:
