@@ -17,6 +17,7 @@ command = ["{{build}}/app"]
 device = false
 """
 COMPILE = '["cc", "-MMD", "-o", "{build}/app", "src/main.c"]'
+IN_SRC = '["sh", "-c", "cd src && cc -MMD -o \\"$0/app\\" main.c", "{build}"]'
 
 
 def c_project(project, build=COMPILE, settings=""):
@@ -69,7 +70,8 @@ def test_inputs_narrow_the_key(project):
     ("build", "settings", "why"),
     [
         (COMPILE, 'inputs = ["src"]', "not among its inputs: status.h"),
-        (COMPILE, 'inputs = ["typo"]', "match no file"),
+        (COMPILE, 'inputs = ["src", "*.{h,cuh}"]', "match no file: *.{h,cuh}"),
+        (IN_SRC, 'inputs = ["src"]', "not among its inputs: status.h"),
         ('["sh", "-c", "cc -o lib.o src/main.c && cp lib.o \\"$GPUGATE_BUILD/app\\""]', "", "outside the build folder"),
     ],
 )
@@ -84,6 +86,35 @@ def test_an_ignored_header_keeps_a_build_out_of_the_cache(project):
     c_project(project).write(".gitignore", "status.h\n")
     project.commit()
     assert "status.h" in built(project)
+
+
+def test_a_header_behind_a_linked_folder_is_no_input(project):
+    c_project(project, settings='inputs = ["src"]').write("src/main.c", '#include "api/a#.h"\nint main(void) {}\n')
+    project.write("include/a#.h", "")
+    (project.root / "src/api").symlink_to("../include")
+    assert "not among its inputs: include/a#.h" in built(project)
+
+
+def test_ninjas_relative_paths_are_read(project):
+    require("ninja")
+    c_project(project, '["ninja", "-C", "{build}", "-f", "{root}/src/build.ninja"]', 'inputs = ["src"]')
+    rule = "rule cc\n command = cc -MMD -MF app.d -o app $in\n depfile = app.d\n deps = gcc\n"
+    project.write("src/build.ninja", f"{rule}build app: cc ../../../src/main.c\n")
+    assert "not among its inputs: status.h" in built(project)
+
+
+def test_an_edit_before_the_builds_turn_is_not_stored_under_the_old_key(project):
+    # Asking the interpreter for its release comes after the files are hashed, and before the build.
+    project.write("python", "#!/bin/sh\necho '#define STATUS 0' > status.h\n").chmod(0o755)
+    c_project(project, settings='python = "./python"\nenv = { P = "{python}" }').write("status.h", "#error broken\n")
+    assert "changed after the run began: status.h" in built(project)
+
+
+def test_links_out_of_the_build_folder_come_back(project):
+    links = '["sh", "-c", "ln -s /bin/true \\"$0/app\\" && ln -s ../../../src \\"$0/data\\"", "{build}"]'
+    built(c_project(project, links))
+    assert built(project) == "hit"
+    assert (project.root / ".gpugate/build/v/data/main.c").exists()
 
 
 @pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
@@ -123,6 +154,7 @@ def test_the_cache_is_bounded_and_safe_for_jobs_side_by_side(project):
     project.write("README", "words")
     built(project, GPUGATE_CACHE_MB="1")
     assert len(list((project.root.parent / "cache").iterdir())) == 1
+    assert "larger than GPUGATE_CACHE_MB" in built(other, GPUGATE_CACHE_MB="0", CFLAGS="-O1")
     assert built(project) == "hit"
 
 

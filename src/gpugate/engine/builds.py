@@ -31,14 +31,8 @@ def commands_of(site: Site, variant: Variant) -> list[Words]:
         *(f"-D{name}={value}" for name, value in sorted(cmake.options.items())),
     )
     jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(site.slots.size)
-    build = (
-        "cmake",
-        "--build",
-        "{build}",
-        "--parallel",
-        jobs,
-        *(("--target", *cmake.targets) if cmake.targets else ()),
-    )
+    targets = ("--target", *cmake.targets) if cmake.targets else ()
+    build = ("cmake", "--build", "{build}", "--parallel", jobs, *targets)
     return [tuple(site.fill(variant, word) for word in command) for command in (configure, build)]
 
 
@@ -65,7 +59,7 @@ def build(site: Site, variant: Variant, logs: Path) -> Evidence:
             if ended.status != 0:
                 return replace(evidence, processes=tuple(processes))
     if site.use_cache:
-        reason = why_not_to_store(recipe, site.project.root, toolchain.path(Path()), folder, began)
+        reason = why_not_to_store(site, variant, recipe, began)
         try:
             if not reason:
                 bound = variant.cmake or names_its_location(folder, toolchain.path(folder))

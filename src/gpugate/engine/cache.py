@@ -23,6 +23,11 @@ def empty(folder: Path) -> None:
     folder.mkdir(parents=True)
 
 
+def _safe(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """A build may link to the project's data. The link comes back, and nothing is written through it."""
+    return (tarfile.tar_filter if member.issym() else tarfile.data_filter)(member, folder)
+
+
 class BuildCache:
     def __init__(self) -> None:
         self._folder = Path(os.environ.get("GPUGATE_CACHE") or platformdirs.user_cache_path("gpugate") / "builds")
@@ -40,7 +45,7 @@ class BuildCache:
                 file.seek(0)
                 empty(build)
                 with tarfile.open(fileobj=file) as archive:
-                    archive.extractall(build, filter="data")
+                    archive.extractall(build, filter=_safe)
                 with suppress(OSError):  # a cache may be read-only
                     entry.touch()
                 return True
@@ -52,6 +57,8 @@ class BuildCache:
             partial = Path(scratch, "entry")
             with tarfile.open(partial, "w") as archive:
                 archive.add(build, ".")
+            if partial.stat().st_size > self._limit:  # it would push out every other entry, and then itself
+                raise OSError(f"it is larger than GPUGATE_CACHE_MB ({self._limit >> 20})")
             with partial.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             partial.replace(self._folder / f"{key}-{digest}.tar")

@@ -3,13 +3,13 @@
 import hashlib
 import mmap
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from gpugate.engine.source import walk, without_results
+from gpugate.engine.dependencies import read_beyond
+from gpugate.engine.site import Site
+from gpugate.engine.source import STATE, digest_of, printable, walk, without_results
 from gpugate.model.names import listed, matches
 from gpugate.model.plan import CMake, Source, Variant, Words
 from gpugate.verdicts.merge import differing
@@ -38,29 +38,39 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         return listed(parts + differing(self.files, last.files))
 
 
+def _admits(glob: str, name: str) -> bool:
+    return matches(name, glob.removeprefix("./").rstrip("/").replace("**/", "*"))
+
+
 def recipe_of(variant: Variant, identity: str, python: str, source: Source) -> Recipe:
-    patterns = [glob.removeprefix("./").rstrip("/").replace("**/", "*") for glob in variant.inputs] or ["*"]
+    globs = variant.inputs or ("*",)
     return Recipe(
         toolchain=identity,
         command=variant.build,
         cmake=variant.cmake,
         env=variant.env,
         python=python,
-        files={name: digest for name, digest in source.files.items() if any(matches(name, p) for p in patterns)},
+        files={name: digest for name, digest in source.files.items() if any(_admits(glob, name) for glob in globs)},
     )
 
 
-def why_not_to_store(recipe: Recipe, root: Path, seen_root: str, build: Path, began: float) -> str | None:
-    """`seen_root` is the root as the compiler saw it. A stale binary would be a false pass, so doubt stores nothing."""
-    if not recipe.files:
-        return "its `inputs` match no file"
+def why_not_to_store(site: Site, variant: Variant, recipe: Recipe, began: float) -> str | None:
+    """A stale binary would be a false pass, so doubt stores nothing."""
+    root, build = site.project.root, site.build_folder(variant)
+    if idle := [glob for glob in variant.inputs or ("*",) if not any(_admits(glob, name) for name in recipe.files)]:
+        return f"some of its `inputs` match no file: {listed(idle)}"
     if not any(build.iterdir()):
         return "it left nothing in the build folder"
     present = list(walk(root))
     if written := [name for name in without_results(root, present) if _changed_since(root / name, began)]:
-        return f"files outside the build folder changed while it ran: {listed(written)}"
-    unlisted = set(present).intersection(_dependencies(root, seen_root, build)) - recipe.files.keys()
-    return f"it reads files that are not among its inputs: {listed(sorted(unlisted))}" if unlisted else None
+        return f"files outside the build folder changed while it ran: {listed(map(printable, written))}"
+    # The key dates from the start of the run, which may be long before this build's turn.
+    inputs = {name: recipe.files[printable(name)] for name in site.project.files if printable(name) in recipe.files}
+    if edited := [name for name, digest in inputs.items() if digest_of(root, name) != digest]:
+        return f"its inputs changed after the run began: {listed(map(printable, edited))}"
+    if unlisted := read_beyond(inputs, set(present), root, site.toolchain(variant).path(Path()), build):
+        return f"it reads files that are not among its inputs: {listed(map(printable, sorted(unlisted)))}"
+    return None
 
 
 def _changed_since(path: Path, moment: float) -> bool:
@@ -68,29 +78,6 @@ def _changed_since(path: Path, moment: float) -> bool:
         return path.lstat().st_ctime > moment
     except FileNotFoundError:
         return True
-
-
-def _dependencies(root: Path, seen_root: str, build: Path) -> Iterator[str]:
-    """Each path from the root that a word of the compiler's or CMake's own records could mean."""
-    for record in build.rglob("*"):
-        if record.suffix == ".d" and record.is_file():
-            words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(record.read_bytes()))
-            paths = [word.replace("\\ ", " ") for word in words]
-        elif record.name == ".ninja_deps":
-            paths = [
-                os.fsdecode(path)
-                for path in re.findall(re.escape(os.fsencode(seen_root)) + rb"/[^\0]+", record.read_bytes())
-            ]
-            # A path that needs no padding runs straight into its four-byte checksum.
-            paths = [cut for path in paths for cut in (path, *(path[:-n] for n in range(1, 9)))]
-        elif record.name == "Makefile.cmake":
-            paths = re.findall(r'"(/[^"]+)"', os.fsdecode(record.read_bytes()))
-        else:
-            continue
-        for path in paths:
-            # A relative path is from wherever the compiler ran: the root, or the record's own folder.
-            for start in (seen_root, os.path.join(seen_root, record.parent.relative_to(root))):  # noqa: PTH118
-                yield os.path.relpath(os.path.join(start, path), seen_root)  # noqa: PTH118
 
 
 def names_its_location(build: Path, seen_build: str) -> bool:
@@ -103,7 +90,7 @@ def names_its_location(build: Path, seen_build: str) -> bool:
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 script = content.find(b"\0", 0, 4096) < 0
                 # Binaries name their sources for line information, which is harmless. A script would use them.
-                wanted = seen_build.rpartition("/.gpugate/")[0] if script else seen_build
+                wanted = seen_build.rpartition(f"/{STATE}/")[0] if script else seen_build
                 if content.find(os.fsencode(wanted)) >= 0:
                     return True
     return False

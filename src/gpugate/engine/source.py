@@ -52,11 +52,7 @@ def list_files(root: Path) -> tuple[str, ...]:
 
 def describe(root: Path, files: tuple[str, ...], config_files: tuple[str, ...]) -> Source:
     """The config is left out: a plan holds what it means, and its policies may differ between machines."""
-    digests = {printable(name): _digest(root / name) for name in files if name not in config_files}
-    if PYPROJECT in config_files:
-        rest = tomllib.loads((root / PYPROJECT).read_text(encoding="utf-8-sig"))
-        del rest["tool"]["gpugate"]
-        digests[PYPROJECT] = hashlib.sha256(msgspec.json.encode(rest, order="sorted")).hexdigest()
+    digests = {printable(n): digest_of(root, n) for n in files if n == PYPROJECT or n not in config_files}
     commit = commit_of(root, "HEAD")
     changed = git(root, "diff", "--name-only", "HEAD", "--", ".") if commit else None
     untracked = os.fsdecode(git(root, "ls-files", "-z", "--others", "--exclude-standard") or b"").split("\0")
@@ -67,7 +63,13 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _digest(path: Path) -> str:
+def digest_of(root: Path, name: str) -> str:
+    path = root / name
+    if name == PYPROJECT:
+        with suppress(OSError, ValueError, LookupError, TypeError):  # it holds no config
+            rest = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            del rest["tool"]["gpugate"]
+            return hashlib.sha256(msgspec.json.encode(rest, order="sorted")).hexdigest()
     digest = f"link to {printable(str(path.readlink()))} " if path.is_symlink() else ""
     if path.is_file():
         with suppress(PermissionError), path.open("rb") as file:
