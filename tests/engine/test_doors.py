@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,20 @@ def test_a_placeholder_can_be_plain_text(gpu_project):
     gpu_project.run()
     gpu_project.gpugate("check", "--checks", "tests", "--", "touch", "{build}", "{{python}}")
     assert all((gpu_project.root / name).exists() for name in ("{root}", "{build}", "{{python}}"))
+
+
+def test_bytes_that_are_not_text_are_refused(project):
+    done = project.gpugate("check", "--json", "--", "true", "\udcff")
+    assert (done.returncode, "is not UTF-8" in json.loads(done.stdout)["error"]) == (2, True)
+
+
+def test_json_of_every_command_cannot_steer_a_ci_service(project):
+    done = project.gpugate("explain", "--json", "##[error]")
+    assert "##[" not in done.stdout and "##[error]" in json.loads(done.stdout)["error"]
+
+
+def test_the_release_is_printed(project):
+    assert project.gpugate("--version").stdout == f"gpugate {version('gpugate')}\n"
 
 
 def test_help_imports_no_other_layer():

@@ -52,12 +52,16 @@ def test_failures_come_with_their_details():
     assert shown[-1] == "Policy merge is NOT met: 4 gates passed, 3 failed, 1 INCOMPLETE, 1 did NOT run."
 
 
+def test_an_empty_part_is_neither_met_nor_unmet():
+    last = lines(judged(passed("a/build")), [])[-1]
+    assert last == "This part holds no gate, so nothing was checked; 1 left unselected."
+
+
 @pytest.mark.parametrize(
     ("selected", "last"),
     [
         (["a/build"], "is met by this part: 1 gate passed, 0 failed, 0 did NOT run; 2 left unselected."),
         (["a/b/tests"], "is NOT met by this part: 0 gates passed, 0 failed, 1 did NOT run; 2 left unselected."),
-        ([], "is NOT met by this part: 0 gates passed, 0 failed, 0 did NOT run; 3 left unselected."),
     ],
 )
 def test_a_partial_run_shows_its_own_gates_and_counts_the_rest(selected, last):

@@ -1,7 +1,6 @@
 """The command line's grammar. The commands load only once one is chosen, so that `--help` is quick."""
 
 import argparse
-import sys
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -15,6 +14,14 @@ def _count(text: str) -> int:
     if not (text.isdecimal() and 1 <= int(text) <= 1000):
         raise argparse.ArgumentTypeError(f"`{text}` is not a number from 1 to 1000")
     return int(text)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slower to import than all of `--help`
+
+        print(f"gpugate {version('gpugate')}")
+        parser.exit()
 
 
 def add_judging(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 the policy is met; 1 a gate failed; 2 bad usage or config; "
         "3 a required gate did not run or is incomplete.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print gpugate's release")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, config: bool = True, json: bool = True) -> argparse.ArgumentParser:
@@ -97,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = _parser().parse_args(sys.argv[1:] if argv is None else argv)
+    arguments = _parser().parse_args(argv)
     from gpugate.doors import commands
 
     return commands.dispatch(arguments)

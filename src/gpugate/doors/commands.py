@@ -24,6 +24,7 @@ from gpugate.model.status import Status
 from gpugate.model.words import ExitStatus
 from gpugate.reports import REPORTS, comparison, terminal
 from gpugate.reports.progress import Progress
+from gpugate.reports.text import to_json
 from gpugate.toolchains.pins import pin
 from gpugate.verdicts.log import explain
 from gpugate.verdicts.policy import exit_status
@@ -39,6 +40,8 @@ def dispatch(arguments: Namespace) -> int:
         return _stop(arguments, str(error), ExitStatus.USAGE)
     except UnavailableError as error:
         return _stop(arguments, f"{error}. {error.obstacle.cause.remedy}", ExitStatus.UNPROVEN)
+    except UnicodeEncodeError as error:
+        return _stop(arguments, f"`{error.object[:200]}` is not UTF-8, so it cannot be recorded", ExitStatus.USAGE)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitStatus.UNPROVEN
@@ -51,12 +54,12 @@ def dispatch(arguments: Namespace) -> int:
 def _stop(arguments: Namespace, message: str, status: ExitStatus) -> int:
     print(f"gpugate: {terminal.plain(message)}", file=sys.stderr)
     if getattr(arguments, "json", False):
-        _print_json({"ok": False, "error": message.encode(errors="replace").decode()})
+        _print_json({"ok": False, "error": message})
     return status
 
 
 def _print_json(document: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    sys.stdout.buffer.write(to_json(document))
 
 
 def _show(arguments: Namespace, whole: Status, part: Status | None = None) -> int:

@@ -54,9 +54,9 @@ def stopping_on_signals(stop: Event) -> Iterator[list[int]]:
         caught.append(number)
         stop.set()
 
-    heeded = [
-        n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if n != signal.SIGHUP or not signal.getsignal(n)
-    ]
+    heeded = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
+        heeded.append(signal.SIGHUP)
     before = {number: signal.signal(number, handle) for number in heeded}
     try:
         yield caught

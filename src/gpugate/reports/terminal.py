@@ -130,8 +130,12 @@ def _ending(status: Status, gates: Sequence[GateStatus]) -> Iterator[Line]:
     yield from _wrapped(phrases.source(status), _DIM)
     for where, members in phrases.setups(gates).items():
         yield from _wrapped(f"{phrases.count(len(members), 'gate')} with {phrases.setup(where)}", _DIM)
-    if left := len(status.gates) - len(gates):
-        ok = bool(gates) and not any(gate.blocks for gate in gates)
+    left = len(status.gates) - len(gates)
+    if left and not gates:
+        yield f"This part holds no gate, so nothing was checked; {left:,} left unselected.", _YELLOW
+        return
+    if left:
+        ok = not any(gate.blocks for gate in gates)
         line = f"{phrases.ruling(status, ok)} by this part: {phrases.tally(gates)}; {left:,} left unselected."
     else:
         ok, line = status.ok, phrases.headline(status)
