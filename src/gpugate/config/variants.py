@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gpugate.config.parsing import BadKeyError, convert
-from gpugate.config.tables import ToolchainTable, VariantTable
+from gpugate.config.tables import Scalar, ToolchainTable, VariantTable
 from gpugate.model.names import suggest
 from gpugate.model.plan import CMake, ToolchainSpec, Variant
 
@@ -66,7 +66,7 @@ def _variant(name: str, table: VariantTable, key: str) -> Variant:
         raise BadKeyError(f"{key}.sanitizers", "needs a `build` or `cmake` whose binaries can be shown to have them")
     cmake = None
     if table.cmake:
-        options = {k: ("OFF", "ON")[v] if isinstance(v, bool) else str(v) for k, v in table.cmake.options.items()}
+        options = {option: _in_cmake(value) for option, value in table.cmake.options.items()}
         cmake = CMake(
             source=table.cmake.source, preset=table.cmake.preset, options=options, targets=table.cmake.targets
         )
@@ -82,6 +82,10 @@ def _variant(name: str, table: VariantTable, key: str) -> Variant:
         inputs=table.inputs,
         timeout=table.timeout,
     )
+
+
+def _in_cmake(value: Scalar) -> str:
+    return "ON" if value is True else "OFF" if value is False else str(value)
 
 
 def environment(table: dict[str, str | int], key: str) -> dict[str, str]:

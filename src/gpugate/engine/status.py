@@ -27,7 +27,8 @@ def judge_folders(folders: Sequence[Path], out: Path | None, config: Path | None
         if not inside:
             raise UsageError(f"{folder} holds no results; `gpugate run` writes them")
     paths = list(dict.fromkeys(path.resolve() for inside in found for path in inside))
-    with results.writing(out or (given[0] if found == [[given[0]]] else root / results.DEFAULT)) as writer:
+    in_place = found == [[given[0]]]  # one folder, which itself holds a run
+    with results.writing(out or (given[0] if in_place else root / results.DEFAULT)) as writer:
         writer.check_free(REPORTS)
         writer.remove(REPORTS)  # if this is refused or killed, they would pass for its answer
         read = [results.read_folder(path) for path in paths]
@@ -57,7 +58,7 @@ def write_reports(writer: results.Results, status: Status) -> Status:
     for name, render in REPORTS.items():
         writer.write(name, render(status))
     for gate in status.gates:
-        for name, content in comparison.files(gate).items() if gate.comparison else ():
+        for name, content in comparison.files(gate).items():
             writer.write(f"{results.GATES}/{gate.id}/{name}", content)
     return status
 

@@ -38,13 +38,8 @@ class Container:
     ) -> None:
         self.name = spec.name
         self.identity = f"{pins}, {image['Architecture']}"
-        self._api, self._image, self._network, self._root, self._stop = (
-            api,
-            image["Id"],
-            spec.network,
-            project.root,
-            stop,
-        )
+        self._api, self._image, self._network = api, image["Id"], spec.network
+        self._root, self._stop = project.root, stop
         settings = image["Config"] or {}
         self._env = {"PATH": _ENGINE_PATH} | dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
         self._user = self._find_user() if settings.get("User") else (0, 0)

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,11 +35,11 @@ def record_engine_use(root: Path) -> None:
     (root / _RECORDS / owner()).touch()
 
 
-def sweep(root: Path, specs: Iterable[ToolchainSpec] | Mapping[str, ToolchainSpec]) -> None:
+def sweep(root: Path, specs: Iterable[ToolchainSpec]) -> None:
     """Remove the processes and containers of runs that were killed. What cannot be reached waits for the next run."""
     _sweep_processes(root)
     records = [record for record in (root / _RECORDS).glob("*") if is_dead(record.name)]
-    if records or any(spec.kind == "container" for spec in (specs.values() if isinstance(specs, Mapping) else specs)):
+    if records or any(spec.kind == "container" for spec in specs):
         from gpugate.toolchains.docker_engine import remove_containers
 
         with suppress(UnavailableError):

@@ -24,8 +24,6 @@ def check_pins(spec: ToolchainSpec, root: Path) -> None:
             raise UsageError(f"toolchain.{spec.name}.wheels: {package!r} is not pinned; write NAME==VERSION")
     if spec.kind != "container":
         return
-    if bool(spec.image) == bool(spec.dockerfile):
-        raise UsageError(f"toolchain.{spec.name}: give either `image` or `dockerfile`")
     lock = read_lock(root)
     for image, where in _images(spec, root):
         if not image.digest:
