@@ -1,9 +1,9 @@
 """Times two sides in interleaved passes, alone on the machine."""
 
 import io
-import tarfile
 from pathlib import Path
 
+from backports import tarfile
 from msgspec.structs import replace
 
 from gpugate.engine import source

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import shutil
-import tarfile
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+from backports import tarfile
 
 from gpugate.model.errors import UsageError
 
