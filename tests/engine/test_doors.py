@@ -13,6 +13,8 @@ from gpugate.model.words import Cause
 
 ROOT = Path(__file__).parents[2]
 
+TRUE = '[suite.s]\ncommand = ["true"]\ndevice = false'
+
 
 @pytest.fixture
 def noxed(gpu_project):
@@ -83,6 +85,26 @@ def test_bad_usage_loses_no_earlier_results(noxed, words):
     before = (noxed.root / "gate-results/status.json").read_bytes()
     assert noxed.gpugate("run", *words).returncode == 2
     assert (noxed.root / "gate-results/status.json").read_bytes() == before
+
+
+def test_a_shard_with_every_gate_speaks_only_for_its_part(project):
+    project.config("[suite.s]\npytest = []\ndevice = false")
+    project.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    last = project.gpugate("run", "--shard", "1/2").stdout.splitlines()[-1]
+    assert "is met by this part" in last and last.endswith("some tests are left to other runs.")
+
+
+def test_nox_prints_no_debug_lines_of_libraries(project):
+    project.config(f'[toolchain.t]\nimage = "a@sha256:{"0" * 64}"\n[variant.v]\ntoolchain = ["t", "host"]\n' + TRUE)
+    project.write("noxfile.py", "import gpugate\ngpugate.register()")
+    done = project.nox()
+    assert (done.returncode, "no-container-engine" in done.stderr, "docker.utils" in done.stderr) == (0, True, False)
+
+
+def test_a_ref_cannot_be_read_without_git(project):
+    project.config(TRUE)
+    done = project.gpugate("run", "--policy-from", "main", PATH="")
+    assert (done.returncode, "git is needed" in done.stderr) == (2, True)
 
 
 def test_a_driver_too_old_for_the_toolchain_says_the_way_out(noxed):

@@ -71,7 +71,7 @@ def table(whole: Status, part: Status | None = None) -> str:
     if part is None:
         return terminal.table(whole, colour=colour)
     ours = {gate.id: gate for gate in part.gates}
-    shown = replace(whole, ok=part.ok, gates=tuple(ours.get(gate.id, gate) for gate in whole.gates))
+    shown = replace(whole, ok=whole.ok and part.ok, gates=tuple(ours.get(gate.id, gate) for gate in whole.gates))
     return terminal.table(shown, ours, colour=colour)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -38,6 +39,8 @@ def register(config: str | Path | None = None, *, policy: str | None = None) -> 
     except UsageError as error:
         print(f"gpugate: {terminal.plain(str(error))}", file=sys.stderr)
         raise SystemExit(ExitStatus.USAGE) from None
+    for library in ("docker", "filelock", "urllib3"):  # nox would print their debug lines
+        logging.getLogger(library).setLevel(logging.WARNING)
     call = _Call(here, config, policy)
     for name, (summary, gates) in sessions.items():
         _add(name, summary, partial(call.run, gates))

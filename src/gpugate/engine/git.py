@@ -1,5 +1,6 @@
 """What the engine asks of git."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -23,4 +24,6 @@ def commit_of(root: Path, ref: str) -> str | None:
 def require_commit(root: Path, ref: str, what: str) -> str:
     if commit := commit_of(root, ref):
         return commit
+    if not shutil.which("git"):
+        raise UsageError(f"{what}: git is needed to read `{ref}`, and it is not on PATH")
     raise UsageError(f"{what}: git knows no `{ref}` in {root}. In a shallow clone, fetch it first")

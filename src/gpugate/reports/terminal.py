@@ -134,10 +134,9 @@ def _ending(status: Status, gates: Sequence[GateStatus]) -> Iterator[Line]:
     if left and not gates:
         yield f"This part holds no gate, so nothing was checked; {left:,} left unselected.", _YELLOW
         return
-    if left:
-        ok = not any(gate.blocks for gate in gates)
-        line = f"{phrases.ruling(status, ok)} by this part: {phrases.tally(gates)}; {left:,} left unselected."
-    else:
-        ok, line = status.ok, phrases.headline(status)
+    ok, line = not any(gate.blocks for gate in gates), phrases.headline(status)
+    if left or ok != status.ok:
+        rest = f"{left:,} left unselected" if left else "some tests are left to other runs"
+        line = f"{phrases.ruling(status, ok)} by this part: {phrases.tally(gates)}; {rest}."
     tint = _RED if not ok else f"{_BOLD};{_YELLOW if any(map(phrases.unproven, gates)) else _GREEN}"
     yield one_line(line), tint
