@@ -16,9 +16,26 @@ def compile_against_driver(bench, output, *arguments):
     return output
 
 
-def test_a_program_that_never_touches_cuda_leaves_nothing(bench):
+def test_a_program_that_never_touches_cuda_leaves_no_journal(bench):
     bench.python("ctypes.CDLL('libcuda.so.1')")
-    assert list(bench.folder.iterdir()) == []
+    assert list(bench.folder.glob("activity.*")) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "childless"),
+    [
+        ("pass", True),
+        ("subprocess.run(['true'], env={})", False),
+        ("subprocess.run(['true'])", False),  # the child's own proof is not the command's
+        ("subprocess.Popen(['sleep', '1'], env={}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)", False),
+        ("os.execve('/bin/true', ['true'], {})", False),
+        ("os.fork() or sys.exit(); os.wait()", False),
+        ("signal.signal(signal.SIGCHLD, signal.SIG_IGN); subprocess.run(['true'], env={})", False),
+    ],
+)
+def test_only_a_program_that_started_no_other_is_childless(bench, code, childless):
+    bench.python(f"import os, signal, subprocess, sys; {code}")
+    assert (bench.folder / "childless").exists() == childless
 
 
 def test_calls_are_counted_without_the_witness_own(bench):
@@ -220,7 +237,7 @@ def test_the_journal_grows_though_the_program_closes_every_file(bench):
 
 def test_a_cut_journal_gives_what_came_before_the_cut(bench):
     bench.run("fakegpu-launch", "first", "second")
-    (journal,) = bench.folder.iterdir()
+    (journal,) = bench.folder.glob("activity.*")
     whole = journal.read_bytes()
     seen = []
     for size in range(200):

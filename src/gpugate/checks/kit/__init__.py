@@ -4,7 +4,10 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent
 
-_LIBRARY = ("audit", "trampolines", "journal", "kernels", "graphs", "launches", "fence", "fence_hooks", "objects")
+_LIBRARY = (
+    *("audit", "trampolines", "journal", "kernels", "graphs", "launches", "objects", "children"),
+    *("fence", "fence_blocks", "fence_contexts", "fence_hooks", "fence_slack"),
+)
 
 LOADER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=8192"}
 """Goes with LD_AUDIT. Under an auditor glibc sizes static TLS before it loads a program's libraries, and those that
@@ -27,7 +30,7 @@ POOLS_OFF = {
 
 def build_commands(folder: str) -> list[tuple[str, ...]]:
     """The commands that make `libgpugate.so` and `canary` in `folder`, which holds a copy of SOURCES."""
-    cc = ("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O1")
+    cc = ("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O0")  # every run waits for the compiler
     # Frame pointers let the sanitizer's backtrace cross this library to the program's own frames.
     library = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer", "-Wl,-z,now")
     return [

@@ -181,7 +181,7 @@ static void note_sanitizer(const struct link_map *object, uintptr_t *cookie) {
 static bool wanted;
 
 EXPORTED unsigned la_version(unsigned version) {
-    if ((wanted = open_folder())) configure_fence(), configure_objects();
+    if ((wanted = open_folder())) configure_fence(), configure_objects(), claim_first_process();
     return version < LAV_CURRENT ? version : LAV_CURRENT;
 }
 

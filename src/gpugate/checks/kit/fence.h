@@ -1,4 +1,4 @@
-// The fence's state, shared by its mechanism (fence.c) and the driver calls that it takes over (fence_hooks.c).
+// What the parts of the fence share. Its functions need the fence's lock, unless they say otherwise.
 #pragma once
 #include "kit.h"
 
@@ -27,30 +27,55 @@ typedef struct Block {
     bool doomed;         // the program has freed it, but work in flight may still use it
 } Block;
 
-extern Lock fence_lock;
-extern Block *live_blocks;  // newest first
-extern Context *contexts;
+// fence.c: settings, the log, faults and launches.
+
+extern bool flush_at_start;
 extern size_t fence_alignment;
+extern Lock fence_lock;
 
 // Holds the fence's lock to the end of the block, and lets this thread wait on streams while another captures a graph.
 int enter_fence(void);
 void leave_fence(int *capture_mode);
 #define IN_FENCE __attribute__((cleanup(leave_fence), unused)) int capture_mode_ = enter_fence()
 
-// These need the lock.
+void record(Word mark, const char *word, const Kernel *kernel, const char *message);
 void note_gap(const char *message);
 void note_finding(const char *kind, const char *message);
-Context *current_context(void);
+void report_fault(Context *context, int result, const Kernel *kernel, const Block *freed);
+void settled(Context *context, int result);
+int await_stream(Word stream);
+int synchronize(Context *context);  // takes the lock itself
+
+// fence_slack.c
+
+enum {
+    NEAR_BYTES = 1024,  // of slack on each side, checked around a watched launch; all of it is checked at free
+    NEAR_BLOCKS = 32,   // the newest blocks, checked then
+};
+
+Moment this_moment(void);
+bool is_first_launch_of(Word mark);
+void note_launch(Kernel *kernel, Word mark);
+int paint(const Block *block);
+void check_whole(Block *block);
+void check_near(Context *context, size_t batches);
+
+// fence_blocks.c
+
+extern Block *live_blocks;  // newest first
+
 Block *live_block_at(Word address);
 Block *freed_block_at(Word address);
+MemoryProperties memory_of(const Context *context);
 int allocate_block(Context *context, size_t size, size_t alignment, Word *start);
 void release_block(Block *block);
+void unmap(Block *block);  // without a look at its slack
 void open_to_peers(void);
-int await_stream(Word stream);
-void settled(Context *context, int result);
+
+// fence_contexts.c
+
+extern Context *contexts;
+
+Context *current_context(void);
 void check_context(Context *context);
 void forget_context(Context *context, bool alive);
-
-// This takes it.
-int synchronize(Context *context);
-extern int open_captures;

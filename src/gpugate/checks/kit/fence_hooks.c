@@ -5,6 +5,8 @@
 
 enum { TEXTURE_ALIGNMENT = 512 };
 
+static int open_captures;
+
 // Where the fence cannot serve a request the driver does, or gives its own error.
 static int allocate_or_forward(Call *call, size_t size, size_t alignment) {
     if (call->a[0] && size) {

@@ -45,6 +45,13 @@ bool open_folder(void) {
     return folder;
 }
 
+bool create_in_folder(const char *file) {
+    char whole_path[PATH_MAX];
+    snprintf(whole_path, sizeof whole_path, "%s/%s", folder, file);
+    int fd = open(whole_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return fd >= 0 && !close(fd);
+}
+
 static bool map_mark(const char *file) {
     struct stat status;
     int fd = open(file, O_RDONLY | O_CLOEXEC);

@@ -76,6 +76,7 @@ typedef struct {
 } Kernel;
 
 bool open_folder(void);
+bool create_in_folder(const char *file);  // false if it was there already
 Word current_mark(void);
 void count_call(void);
 void count_launch(Kernel *kernel, bool shared);
@@ -115,6 +116,10 @@ extern bool fence_on;
 void configure_fence(void);
 void fence_sudden_exits(const struct link_map *libc);
 int fenced_launch(Call *call, const Launch *launch);
+
+// children.c
+
+void claim_first_process(void);
 
 // objects.c
 

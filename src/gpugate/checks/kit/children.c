@@ -1,0 +1,25 @@
+// Proves that a command started no other program, which might have run with an environment that lacks the witness.
+// Whatever goes wrong here leaves no proof, and the command stays in the checks.
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "kit.h"
+
+static pid_t first_process;
+
+void claim_first_process(void) {
+    if (create_in_folder("first")) first_process = getpid();
+}
+
+// A process that has replaced itself with `exec` never comes here.
+__attribute__((destructor)) static void prove_childless(void) {
+    struct rusage reaped;
+    struct sigaction on_child;
+    siginfo_t running;
+    if (getpid() != first_process || getrusage(RUSAGE_CHILDREN, &reaped) || sigaction(SIGCHLD, NULL, &on_child)) return;
+    bool uncounted = on_child.sa_handler == SIG_IGN || on_child.sa_flags & SA_NOCLDWAIT;
+    bool none_left = waitid(P_ALL, 0, &running, WEXITED | WNOHANG | WNOWAIT | __WALL) && errno == ECHILD;
+    if (none_left && !uncounted && !reaped.ru_minflt && !reaped.ru_maxrss) create_in_folder("childless");
+}
