@@ -15,9 +15,8 @@ from pathlib import Path
 TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
 TARGETS = {"large": 1, "no-shared": 5, "small": 2, "host-bound": 3, "per-test": 20}
 TESTS, SAMPLE = 200, 3
-PATIENCE, CUT_SHORT = ("timeout", "70"), 124  # a tool that is cut short counts for less than its time
 # Whatever pytest plugins the machine has would add their start-up to every process of both sides.
-ENVIRONMENT = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin"}
+ENVIRONMENT = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 CONFIG = '[suite.shapes]\npytest = ["test_shapes.py"]\n'
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 
@@ -25,7 +24,7 @@ PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 def timed(folder, shape, *command):
     start = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=ENVIRONMENT | {"SHAPE": shape}, capture_output=True, text=True)
-    if done.returncode not in (0, CUT_SHORT):
+    if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}")
     return time.perf_counter() - start, done.stdout
 
@@ -37,17 +36,15 @@ def gpugate(folder, shape, *globs):
 
 
 def against_a_loop(folder, shape):
-    loop = [timed(folder, shape, *PATIENCE, "compute-sanitizer", "--tool", tool, *PYTEST)[0] for tool in TOOLS]
+    loop = [timed(folder, shape, "compute-sanitizer", "--tool", tool, *PYTEST)[0] for tool in TOOLS]
     print(f"{shape}: the loop's tools took", *(f"{seconds:.1f}" for seconds in loop), file=sys.stderr)
-    yield shape, sum(loop), *gpugate(folder, shape)
-    if shape == "host-bound":  # the plain run is split only on request
-        yield f"{shape}, workers = 8", sum(loop), *gpugate(folder, shape, "--config", "workers.toml")
+    return sum(loop), *gpugate(folder, shape)
 
 
 def against_a_process_per_test(folder):
     tests = (f"test_shapes.py::test_mirror[{seed}]" for seed in range(SAMPLE))
     sample = sum(timed(folder, "large", "compute-sanitizer", *PYTEST, test)[0] for test in tests)
-    yield "per-test", sample * TESTS / SAMPLE, *gpugate(folder, "large", "*/memcheck")
+    return sample * TESTS / SAMPLE, *gpugate(folder, "large", "*/memcheck")
 
 
 def main():
@@ -56,15 +53,14 @@ def main():
         folder = Path(temporary)
         shutil.copy(Path(__file__).with_name("shapes_suite.py"), folder / "test_shapes.py")
         (folder / "gpugate.toml").write_text(CONFIG)
-        (folder / "workers.toml").write_text(CONFIG + "workers = 8\n")
         timed(folder, "large", *PYTEST)  # both sides start with compiled kernels
         gpugate(folder, "large", "*/synccheck")
         print("| Suite | Theirs, s | gpugate, s | Sooner | Target | gpugate's gates, s |\n" + "| --- " * 6 + "|")
         for shape in sys.argv[1:] or TARGETS:
-            rows = against_a_process_per_test(folder) if shape == "per-test" else against_a_loop(folder, shape)
-            for name, theirs, ours, gates in rows:
-                print(f"| {name} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f}x | {TARGETS[shape]}x | {gates} |")
-                missed |= theirs / ours < TARGETS[shape]
+            row = against_a_process_per_test(folder) if shape == "per-test" else against_a_loop(folder, shape)
+            theirs, ours, gates = row
+            print(f"| {shape} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.2f}x | {TARGETS[shape]}x | {gates} |")
+            missed |= theirs / ours < TARGETS[shape]
     return missed
 
 

@@ -132,6 +132,14 @@ def test_a_program_that_drops_the_witness_does_not_get_its_test_left_out(gpu_pro
     assert (outcomes(gate)["seen"], gate["counts"]["left_out"], gate["counts"]["skipped"]) == ("passed", 2, 0)
 
 
+def test_a_program_with_no_cuda_and_no_child_never_meets_the_sanitizer(gpu_project):
+    tests = GOOD + "add_test(NAME lone COMMAND echo lone-program)\nadd_test(NAME parent COMMAND timeout 9 true parent)"
+    commands = gpu_project.root.parent / "commands"
+    gate = suite(gpu_project, tests, ctest="[]").run(FAKEGPU_COMMANDS=str(commands))[MEMCHECK]
+    assert (gate["verdict"], gate["counts"]["left_out"]) == ("passed", 2)
+    assert ('"lone-program"' in commands.read_text(), '"parent"' in commands.read_text()) == (False, True)
+
+
 def test_a_fixture_that_fails_only_under_the_check_is_not_taken_for_one_with_no_cuda(gpu_project):
     tests = 'script(set_up [[test -z "$CHECKED"]] FIXTURES_SETUP f)\nscript(a "fakegpu-launch k" FIXTURES_REQUIRED f)'
     judged = suite(gpu_project, GOOD + tests).run()

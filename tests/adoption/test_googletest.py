@@ -103,6 +103,9 @@ def test_findings_name_their_case_and_cases_that_did_not_run_are_missed(gpu_proj
     assert judged.verdicts["plain/command/tests"] == "did-not-run all-skipped"
     assert judged.verdicts["plain/quits/tests"] == "incomplete missing-tests"
     assert (judged.verdicts["plain/shy/tests"], judged.verdicts["plain/shy_command/tests"]) == ("passed", "passed")
+    assert judged.verdicts["plain/shy/memcheck"] == "incomplete missing-tests"
+    assert judged["plain/shy/memcheck"]["detail"].endswith("skipped here: Odd.is_shy")
+    assert judged.verdicts["plain/shy_command/memcheck"] == "incomplete missing-tests"
 
 
 @pytest.mark.parametrize(

@@ -6,20 +6,7 @@ import sys
 
 import pytest
 
-SUITE = "default/s"
-
-
-def suite(project, tests, *settings, checks='["memcheck"]'):
-    project.config("\n".join(["[suite.s]", 'pytest = ["tests"]', f"checks = {checks}", *settings]))
-    project.write("tests/test_a.py", "import os, sys, time, subprocess, pytest, fakegpu\n" + tests)
-    return project
-
-
-def launching(*kernels):
-    return "".join(f"def test_{kernel}(): fakegpu.launch('{kernel}')\n" for kernel in kernels)
-
-
-CHECKED = "'LD_AUDIT' in os.environ and 'GPUGATE_LINE_INFO' in os.environ"
+from tests.engine.little_suites import CHECKED, SUITE, launching, suite
 
 
 def test_a_clean_suite_passes_every_check(gpu_project):
@@ -200,20 +187,6 @@ def test_suppressions_are_counted_and_idle_ones_named(gpu_project):
     assert gpu_project.status().code == 1
 
 
-def test_split_and_serial_runs_agree(gpu_project):
-    slow = "@pytest.mark.parametrize('n', range(4))\ndef test_slow(n): fakegpu.launch('a'); time.sleep(1.1)\n"
-    suite(gpu_project, slow + launching("oob_write", "oob_read"))
-    logs = gpu_project.root / "gate-results/gates" / SUITE / "memcheck"
-    seen = []
-    for jobs in (1, 2):
-        judged = gpu_project.run("--jobs", jobs)
-        gate = judged[f"{SUITE}/memcheck"]
-        assert len(list(logs.glob("*/output.log"))) == jobs
-        seen.append((gate["counts"], [(f["kind"], f["test"], f["count"]) for f in gate["findings"]]))
-    assert seen[0] == seen[1]
-    assert len(seen[0][1]) == 2
-
-
 def test_a_finding_is_printed_while_the_suite_still_runs(gpu_project):
     waits = f"def test_waits():\n  fakegpu.touch()\n  while {CHECKED} and not os.path.exists('go'): time.sleep(.1)\n"
     process = suite(gpu_project, launching("oob_write") + waits, "timeout = 10").start("run")
@@ -221,45 +194,6 @@ def test_a_finding_is_printed_while_the_suite_still_runs(gpu_project):
     gpu_project.write("go", "")
     process.communicate()
     assert process.returncode == 1
-
-
-def test_shards_together_cover_the_suite_and_a_lost_one_is_missed(gpu_project):
-    suite(gpu_project, launching("a", "b") + "def test_host(): pass\n")
-    folders = [gpu_project.root.parent / f"shard-{n}" for n in (1, 2, 3)]
-    for n, folder in enumerate(folders, 1):
-        part = gpu_project.run("--shard", f"{n}/3", "--results", folder)
-        assert (part.code, part.json["ok"]) == (0, False), part
-    whole = gpu_project.status(*folders)
-    assert (whole.code, whole[f"{SUITE}/tests"]["counts"]["ran"]) == (0, 3), whole
-    assert set(gpu_project.status(*folders[:2]).verdicts.values()) == {"did-not-run no-evidence"}
-
-
-def test_running_out_of_memory_among_neighbours_is_run_again_alone(project):
-    project.write(
-        "crowd.py",
-        """
-        import pathlib, sys, time
-        mine = pathlib.Path(sys.argv[1])
-        first = not mine.exists()
-        mine.touch()
-        while len(list(mine.parent.glob("*.here"))) < 2: time.sleep(0.05)
-        sys.exit("CUDA error: out of memory" if first else 0)
-        """,
-    )
-    table = '[suite.{0}]\ncommand = ["{{python}}", "crowd.py", "{0}.here"]\ndevice = false\n'
-    project.config(table.format("a") + table.format("b"))
-    judged = project.run("--jobs", 2)
-    assert judged.code == 0, judged
-    assert "run again alone" in judged["default/a/tests"]["notes"][0]
-
-
-def test_processes_are_spread_over_gpus_that_all_stay_visible(gpu_project):
-    gpu_project.write(
-        "wait.sh", 'touch "$CUDA_VISIBLE_DEVICES"; until [ -e 0,1 -a -e 1,0 ]; do sleep .1; done; fakegpu-launch a'
-    )
-    table = '[suite.{0}]\ncommand = ["sh", "wait.sh"]\nchecks = []\ntimeout = 20\n'
-    gpu_project.config(table.format("a") + table.format("b"))
-    assert gpu_project.run("--jobs", 2, FAKEGPU_DEVICES="2").code == 0
 
 
 def test_a_python_without_pytest_is_command_not_found(project):

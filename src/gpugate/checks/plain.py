@@ -18,6 +18,7 @@ from gpugate.model.words import Cause, Kind
 # ASan looks up C++'s exception functions at start, so they must be loaded by then.
 _PRELOADED = ("libasan.so", "libstdc++.so")
 _INTACT = "intact"  # the witness removes this file when it fails to write
+_CHILDLESS = "childless"  # see kit/children.c
 
 
 class Setting(Struct, frozen=True, kw_only=True):
@@ -69,8 +70,9 @@ class Check:
     def trials(self) -> list[Trial]:
         return []
 
-    def learn(self, plain: Activity) -> None:
-        """Leave out the work that the plain run shows cannot find anything."""
+    def taught(self, plain: Activity) -> Self:
+        """This check, less the work that the plain run shows cannot find anything."""
+        return self
 
     def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
         (folder / LOGS).mkdir(parents=True, exist_ok=True)
@@ -97,7 +99,8 @@ class Check:
         readings = self.read(folder, timeline)
         if self.setting.kit and not (folder / WITNESS / _INTACT).exists():
             readings += (Reading(gap=Obstacle(Cause.TOOL_ERROR, "the witness could not write all that it saw")),)
-        return Observation(status=status, readings=readings, activity=read_activity(folder / WITNESS))
+        activity, childless = read_activity(folder / WITNESS), (folder / WITNESS / _CHILDLESS).exists()
+        return Observation(status=status, readings=readings, activity=activity, childless=childless)
 
     def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
         """What the check's own tool reported."""

@@ -1,8 +1,9 @@
 """The four tools of Compute Sanitizer."""
 
+import copy
 import re
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
@@ -103,10 +104,12 @@ class Memcheck(Sanitizer):
     catches = Kind.INVALID_WRITE
     flags: ClassVar[Flags] = {"--leak-check": "full", "--padding": "1024", "--track-stream-ordered-races": "all"}
 
-    def learn(self, plain: Activity) -> None:
+    def taught(self, plain: Activity) -> Self:
+        taught = copy.copy(self)
         # Arrays that Python still holds at exit are reported as leaks and suppressed. They must not use up the limit.
         if self.setting.python_hosted and "--print-limit" not in sanitizer_flags.parse(self.setting.options.flags):
-            self._flags["--print-limit"] = str(PRINT_LIMIT + min(plain.launches, 100 * PRINT_LIMIT))
+            taught._flags = self._flags | {"--print-limit": str(PRINT_LIMIT + min(plain.launches, 100 * PRINT_LIMIT))}
+        return taught
 
 
 class Initcheck(Sanitizer):
@@ -125,10 +128,12 @@ class Racecheck(Sanitizer):
     timeout_factor = 50
     launch_seconds = 0.006
 
-    def learn(self, plain: Activity) -> None:
+    def taught(self, plain: Activity) -> Self:
         # An unnamed launch could be of any kernel, with any shared memory.
         if UNKNOWN_KERNEL in plain.kernels or "--kernel-name-exclude" not in self._offered:
-            return
+            return self
         idle = [name for name, seen in plain.kernels.items() if not seen.shared_memory and re.fullmatch(r"\w+", name)]
         busiest = sorted(idle, key=lambda name: (-plain.kernels[name].count, name))
-        self.kernels_left_out = dict.fromkeys(sorted(busiest[:MAX_KERNELS_LEFT_OUT]), "it uses no shared memory")
+        taught = copy.copy(self)
+        taught.kernels_left_out = dict.fromkeys(sorted(busiest[:MAX_KERNELS_LEFT_OUT]), "it uses no shared memory")
+        return taught

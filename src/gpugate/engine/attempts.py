@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpugate.engine import benchmarks, builds
 from gpugate.engine.canaries import prove, set_up
+from gpugate.engine.jobs import Jobs
 from gpugate.engine.site import Site
 from gpugate.engine.suites import SuiteRun
 from gpugate.model.errors import UnavailableError
@@ -84,18 +85,9 @@ class Attempt(Struct, kw_only=True):
             self.begin()
             return benchmarks.measure(site, gate, gate.benchmark, self.folder, self.evidence)
         assert gate.suite
-        plain = None if gate.check == TESTS else self.earlier(needs(gate)[-1])[1]
-        if plain and plain.obstacle:
-            return replace(self.evidence, obstacle=plain.obstacle)
-        self.begin()
-        return SuiteRun(
-            site=site,
-            gate=gate,
-            suite=gate.suite,
-            check=check,
-            device=device,
-            folder=self.folder,
-            share=self.share,
-            plain=plain,
-            announce=self.announce,
-        ).run(self.evidence)
+        jobs = Jobs(site=site, gate=gate, suite=gate.suite, device=device)
+        run = SuiteRun(jobs, check, self.folder, self.share, self.begin, self.announce)
+        if gate.check == TESTS:
+            return run.plain(self.evidence)
+        plain = needs(gate)[-1]
+        return run.checked(self.evidence, lambda: self.earlier(plain)[1], site.gate_folder(plain))

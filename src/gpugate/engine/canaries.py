@@ -15,6 +15,8 @@ from gpugate.model.plan import TESTS, CheckOptions, Gate, Words
 from gpugate.model.step import Step
 from gpugate.model.words import Cause
 
+_QUICK_START = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}  # halves the time to make a context, and a canary has one stream
+
 
 class Proof(Struct, frozen=True):
     canaries: tuple[Canary, ...]
@@ -84,7 +86,7 @@ def _run(site: Site, gate: Gate, check: Check, program: Words, folder: Path) -> 
         command=(*wrapping.prefix, *program),
         log=folder / OUTPUT,
         timeout=HELPER_SECONDS,
-        env=wrapping.env,
+        env=wrapping.env | _QUICK_START,
         prepend=wrapping.prepend,
         reads=(check.setting.kit,),
         writes=(folder,),

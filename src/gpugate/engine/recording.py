@@ -44,13 +44,14 @@ class Recorder(Struct, frozen=True, kw_only=True):
         """Gives the evidence with its secrets, since later gates must know each test by its real name."""
         share = Share(shard=run.shard, only=(self.test,) if self.test else None)
         share = share if selection.divisible(gate) else Share()
-        folder = self.site.new_folder("gate")
+        folder = self.site.gate_folder(gate.id)
         began: list[float] = []
         announced: set[object] = set()
 
         def begin() -> None:
-            began.append(time.monotonic())
-            self.progress.begin(gate.id)
+            if not began:
+                began.append(time.monotonic())
+                self.progress.begin(gate.id)
 
         def announce(finding: Finding) -> None:
             where = (finding.kind, finding.kernel, finding.file, finding.line)

@@ -84,6 +84,9 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     def new_folder(self, purpose: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=self.scratch))
 
+    def gate_folder(self, gate_id: str) -> Path:
+        return self.once(("folder", gate_id), lambda: self.new_folder("gate"))
+
     def python(self, variant: Variant) -> str:
         toolchain = self.toolchain(variant)
         if variant.python and "/" in variant.python and not variant.python.startswith(("/", "{")):

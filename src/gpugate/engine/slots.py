@@ -45,6 +45,11 @@ class Slots:
         self._running: list[Slot] = []
         self._changed = Condition()
 
+    @property
+    def idle(self) -> int:
+        with self._changed:
+            return max(0, self.size - len(self._running) - len(self._waiting))
+
     @contextmanager
     def take(self, rank: int, *, alone: bool = False) -> Iterator[Slot]:
         slot = Slot(rank, alone)

@@ -1,17 +1,22 @@
-"""What the plain run teaches about how to run a check: what to leave out, and how to split the rest."""
+"""What the plain run teaches about how to run a check: what to leave out, when to start, and how to split the rest."""
 
 import heapq
-import re
+import math
+from collections.abc import Collection, Sequence
 
 from gpugate.checks.plain import Check
-from gpugate.model.evidence import Ending, Evidence, Outcome, Process, TestResult, combined
-from gpugate.model.job import JobResult, Share
+from gpugate.engine.jobs import OF_A_FAILED_TEST
+from gpugate.model.evidence import Activity, Ending, Evidence, Outcome, Process, TestResult
+from gpugate.model.job import Glimpse
+from gpugate.model.plan import Words
 from gpugate.model.words import Cause, Kind
 
 UNTOUCHED = "it never touched CUDA in the plain run"
-SECONDS_WORTH_A_PROCESS = 2.0  # about what Python takes to start under the sanitizer
 
-_OUT_OF_MEMORY = re.compile(r"out.?of.?memory|MemoryError|MemoryAllocation|allocate enough memory|bad_alloc", re.I)
+# Measured on an H200: see docs/speed.md.
+START_SECONDS = 0.5  # what one more process for each tool costs the others, since CUDA starts them one at a time
+LAUNCHERS_PER_GPU = 4  # more processes than these make no more launches in a second
+TURN_SECONDS = 0.003  # how long a checked launch can hold the GPU
 
 
 def results_of(evidence: Evidence) -> list[TestResult]:
@@ -48,42 +53,51 @@ def launchers(plain: Evidence) -> dict[str, bool]:
     return {test.id: test.launches > test.fixture_launches for test in ran if test.launches}
 
 
-def split(plain: Evidence, check: Check, whole: Share, most: int) -> list[Share]:
-    """Longest first, each to the process with least to do.
+def skipped_cases(plain: Evidence) -> dict[str, Words]:
+    return {test: cases for process in plain.processes for test, cases in process.skipped_cases.items()}
+
+
+def ripe(plain: Glimpse, taken: Collection[str]) -> list[TestResult]:
+    """The tests to check while the plain run goes on: half of what is left each time, so that few processes start.
+
+    Work that keeps the GPU busy would only hold the plain run up.
+    """
+    fresh = [test for test in plain.ended if test.outcome is Outcome.PASSED and test.calls and test.id not in taken]
+    seconds = sum(test.seconds for test in fresh)
+    long_enough = seconds >= START_SECONDS * (1 if taken else 4)
+    on_the_host = seconds >= TURN_SECONDS * sum(test.launches for test in fresh)
+    return fresh if 0 < plain.to_go <= len(fresh) and long_enough and on_the_host else []
+
+
+def split(tests: Sequence[TestResult], seen: Activity, check: Check, most: int, gpus: int) -> list[Words]:
+    """The tests of each process, the idlest first. The longest test goes first, to the process with least to do.
 
     Only the host's part of the time is counted. Kernels that fill the GPU gain nothing from more processes.
     """
-    kernels = combined(process.activity for process in plain.processes).kernels
-    checked = sum(seen.count for name, seen in kernels.items() if name not in check.kernels_left_out)
-    per_launch = check.launch_seconds * checked / max(1, sum(seen.count for seen in kernels.values()))
-    without = set(whole.without)
-    costs = {t.id: t.seconds + t.launches * per_launch for t in results_of(plain) if t.id not in without}
-    count = min(most, len(costs), int(sum(costs.values()) / SECONDS_WORTH_A_PROCESS))
-    if count < 2 or whole.only is not None:
-        return [whole]
+    checked = sum(kernel.count for name, kernel in seen.kernels.items() if name not in check.kernels_left_out)
+    per_launch = check.launch_seconds * checked / max(1, seen.launches)
+    costs = {test.id: test.seconds + test.launches * per_launch for test in tests}
+    work, launching = sum(costs.values()), per_launch * sum(test.launches for test in tests)
+    soonest = math.sqrt(work / START_SECONDS)  # where `work / count + START_SECONDS * count` is least
+    useful = LAUNCHERS_PER_GPU * gpus * work / launching if launching else math.inf
+    count = max(1, int(min(most, len(costs), soonest, useful)))
     loads: list[tuple[float, int, list[str]]] = [(0.0, index, []) for index in range(count)]
     for test in sorted(costs, key=lambda test: -costs[test]):
-        load, index, tests = loads[0]
-        tests.append(test)
-        heapq.heapreplace(loads, (load + costs[test], index, tests))
-    _, *others = (tuple(tests) for *_, tests in sorted(loads))
-    # The first also takes any test that the plain run did not have.
-    first = Share(without=(*whole.without, *(test for tests in others for test in tests)))
-    return [first, *(Share(only=tests) for tests in others)]
+        load, index, share = loads[0]
+        share.append(test)
+        heapq.heapreplace(loads, (load + costs[test], index, share))
+    return [tuple(share) for *_, share in sorted(loads)]
 
 
-def starved(result: JobResult) -> bool:
-    """It ran out of time or memory, and nothing else is wrong with it."""
-    short = False
-    for process in result.processes:
-        failures = [test.message or process.output for test in process.tests if test.outcome is Outcome.FAILED]
-        gaps = [reading.gap.line for reading in process.readings if reading.gap]
-        out_of_memory = process.exit.status == -9 or any(
-            _OUT_OF_MEMORY.search(text)
-            for text in (*gaps, *failures, process.output if failures or process.complaint else "")
-        )
-        kinds = {finding.kind for reading in process.readings for finding in reading.findings}
-        if kinds - {Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.LEAK} or (failures and not out_of_memory):
-            return False
-        short |= out_of_memory or process.exit.ending is Ending.TIMEOUT
-    return short
+def upset(plain: Evidence, processes: Sequence[Process]) -> list[str]:
+    """Tests that passed in the plain run and not here, when nothing but the absence of other tests explains it."""
+    readings = [reading for process in processes for reading in process.readings]
+    kinds = {finding.kind for reading in readings for finding in reading.findings}
+    if (
+        kinds - (OF_A_FAILED_TEST - {Kind.CRASH})
+        or any(r.gap or (r.refusal and r.refusal.cause is not Cause.NO_CUDA_CALL) for r in readings)
+        or any(process.complaint or process.exit.ending is not Ending.EXITED for process in processes)
+    ):
+        return []
+    passed = {test.id for test in results_of(plain) if test.outcome is Outcome.PASSED}
+    return sorted({t.id for p in processes for t in p.tests if t.id in passed and t.outcome is not Outcome.PASSED})

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gpugate.model.evidence import Activity, Exit, Process, Reading
+from gpugate.model.evidence import Activity, Exit, Process, Reading, TestResult
 from gpugate.model.plan import Suite, Words
 from gpugate.model.step import Step, Toolchain
 
@@ -48,6 +48,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     readings: tuple[Reading, ...] = ()
     activity: dict[int, Activity] = {}  # by mark
     instrumented: dict[str, Words] = {}
+    childless: bool = False  # the witness saw it end without having started another program
 
 
 class Harness(Protocol):
@@ -94,3 +95,12 @@ class JobResult(Struct, frozen=True, kw_only=True):
     collected: Words = ()
     left_out: dict[str, str] = {}
     elsewhere: Words = ()  # the other shards' tests
+    notes: Words = ()
+
+
+class Glimpse(Struct, frozen=True, kw_only=True):
+    """How far a job that still runs has come."""
+
+    ended: tuple[TestResult, ...]
+    to_go: int
+    activity: Activity

@@ -212,8 +212,7 @@ def _process(job: Job, name: str, test: Test, folder: Path | None, result: Resul
         command=test.command,
         exit=result.exit,
         output=record.message,
-        # Any program may start another with an environment that lacks the witness.
-        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=True),),
+        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=not seen.childless),),
         activity=activity,
         readings=googletest.with_cases(seen.readings, result.output),
         instrumented=seen.instrumented,

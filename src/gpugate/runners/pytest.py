@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Activity, Ending, Finding, Outcome, Process, TestResult, combined
-from gpugate.model.job import OUTPUT, Job, JobResult, Observation, Share, Timeline, described, tail
+from gpugate.model.job import OUTPUT, Glimpse, Harness, Job, JobResult, Observation, Share, Timeline, described, tail
 from gpugate.model.names import regex_for_tests
 from gpugate.model.plan import TESTS
 from gpugate.model.step import Step
@@ -70,6 +70,16 @@ def run(job: Job) -> JobResult:
         collected=(*first.tests, *uncollected),
         left_out=first.left_out,
         elsewhere=first.elsewhere,
+    )
+
+
+def glimpse(folder: Path, harness: Harness) -> Glimpse:
+    events = _read_events(folder)  # before the witness, so that a test that has ended has all its launches
+    seen = harness.observe(folder, None, Timeline())
+    ended = tuple(test for test in _results(events, seen) if test.outcome is not Outcome.UNFINISHED)
+    chosen = {test for event in events["collected"] for test in event.chosen}
+    return Glimpse(
+        ended=ended, to_go=len(chosen - {test.id for test in ended}), activity=combined(seen.activity.values())
     )
 
 

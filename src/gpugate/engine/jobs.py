@@ -1,0 +1,108 @@
+"""Runs one share of a suite when the machine has room for it, and again alone if its neighbours starved it."""
+
+import os
+import re
+from contextlib import nullcontext
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpugate.checks import CHECKS
+from gpugate.checks.plain import Check
+from gpugate.engine.site import Device, Site
+from gpugate.engine.slots import Slot, Slots
+from gpugate.model.evidence import Ending, Exit, Outcome
+from gpugate.model.job import Job, JobResult, Share
+from gpugate.model.plan import Gate, Suite
+from gpugate.model.step import Step
+from gpugate.model.words import Kind
+from gpugate.runners import RUNNERS
+
+RETRIED = "Ran out of memory or time beside other work, and was run again alone."
+OF_A_FAILED_TEST = {Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.LEAK}
+"""Findings that can follow from any failure. The others show a fault, however the test came to run."""
+
+_WANT = re.compile(
+    r"out.?of.?memory|MemoryError|MemoryAllocation|allocate enough memory|bad_alloc"
+    r"|Failed: Timeout \(?>",  # pytest-timeout's
+    re.IGNORECASE,
+)
+
+
+class Jobs(Struct, frozen=True, kw_only=True):
+    site: Site
+    gate: Gate
+    suite: Suite
+    device: Device | None
+
+    def run(self, check: Check, share: Share, folder: Path, timeout_factor: float) -> JobResult:
+        slots, rank = self.site.slots, 2 + list(CHECKS).index(self.gate.check)
+        # CTest's tests work in the build folder, and were not written to meet a copy of themselves there.
+        turn = self.site.once(("ctest", self.gate.variant.name), lambda: Slots(1))
+        with turn.take(rank) if self.suite.runner == "ctest" else nullcontext():
+            with slots.take(rank, alone=self.suite.serial) as slot:
+                result = self._attempt(check, share, folder, timeout_factor, slot)
+            if not (slot.crowded and _starved(result)) or self.site.stop.is_set():
+                return result
+            with slots.take(rank, alone=True) as slot:
+                alone = self._attempt(check, share, folder.with_name(f"{folder.name}-alone"), timeout_factor, slot)
+            return replace(alone, notes=(RETRIED,))
+
+    def _attempt(self, check: Check, share: Share, folder: Path, timeout_factor: float, slot: Slot) -> JobResult:
+        site, gate, variant = self.site, self.gate, self.gate.variant
+        folder.mkdir(parents=True)
+        build, kit = site.build_folder(variant), check.setting.kit
+
+        def run(step: Step) -> Exit:
+            reads = (*step.reads, build, *filter(None, [kit]))
+            placed = replace(step, reads=reads, writes=(folder,), gpu=gate.device)
+            return site.run(variant, placed, self._first_gpu(slot) | self.suite.env)
+
+        job = Job(
+            suite=replace(self.suite, args=tuple(site.fill(variant, word) for word in self.suite.args)),
+            check=gate.check,
+            device=gate.device,
+            select=tuple(site.fill(variant, word) for word in gate.options.select),
+            leave_out=gate.options.leave_out,
+            share=share,
+            timeout_factor=timeout_factor,
+            python=site.python(variant),
+            build=build,
+            folder=folder,
+            toolchain=site.toolchain(variant),
+            harness=check,
+            run=run,
+            run_alone=lambda: site.slots.isolate(slot),
+        )
+        return RUNNERS[self.suite.runner](job)
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs the processes are spread over. They must be of one model."""
+        names = self.device.devices if self.device else ()
+        return len(names) if len(set(names)) == 1 and "CUDA_VISIBLE_DEVICES" not in self.gate.variant.env else 1
+
+    def _first_gpu(self, slot: Slot) -> dict[str, str]:
+        """Every GPU stays visible, for the tests that need several."""
+        if self.gpus == 1:
+            return {}
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        visible = listed.split(",")[: self.gpus] if listed else [str(index) for index in range(self.gpus)]
+        first = slot.number % len(visible)
+        return {"CUDA_VISIBLE_DEVICES": ",".join(visible[first:] + visible[:first])}
+
+
+def _starved(result: JobResult) -> bool:
+    """It ran out of time or memory, and nothing else is wrong with it."""
+    short = False
+    for process in result.processes:
+        failures = [test.message or process.output for test in process.tests if test.outcome is Outcome.FAILED]
+        gaps = [reading.gap.line for reading in process.readings if reading.gap]
+        texts = (*gaps, *failures, process.output if failures or process.complaint else "")
+        wanted = process.exit.status == -9 or any(map(_WANT.search, texts))
+        kinds = {finding.kind for reading in process.readings for finding in reading.findings}
+        if kinds - OF_A_FAILED_TEST or (failures and not wanted):
+            return False
+        short |= wanted or process.exit.ending is Ending.TIMEOUT
+    return short

@@ -1,0 +1,16 @@
+"""Writes little pytest suites for the stand-in device."""
+
+SUITE = "default/s"
+
+
+def suite(project, tests, *settings, checks='["memcheck"]'):
+    project.config("\n".join(["[suite.s]", 'pytest = ["tests"]', f"checks = {checks}", *settings]))
+    project.write("tests/test_a.py", "import os, sys, time, subprocess, pytest, fakegpu\n" + tests)
+    return project
+
+
+def launching(*kernels):
+    return "".join(f"def test_{kernel}(): fakegpu.launch('{kernel}')\n" for kernel in kernels)
+
+
+CHECKED = "'LD_AUDIT' in os.environ and 'GPUGATE_LINE_INFO' in os.environ"
