@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 from gpugate.checks import kit
@@ -22,7 +23,8 @@ def main(passes):
         folder = Path(name)
         program = folder / "workload"
         shutil.copytree(kit.SOURCES, folder / "kit")
-        for command in [*kit.build_commands(f"{folder}/kit"), ("nvcc", "-O2", "-arch=native", "-o", program, WORKLOAD)]:
+        workload = ("nvcc", "-O2", "-arch=native", "-o", program, WORKLOAD)
+        for command in chain(*kit.build_stages(f"{folder}/kit"), [workload]):
             subprocess.run(command, check=True)
         fence = {"LD_AUDIT": f"{folder}/kit/libgpugate.so", "GPUGATE_WITNESS": name, "GPUGATE_FENCE": "end"}
         ways = {

@@ -6,20 +6,30 @@ from types import SimpleNamespace
 import pytest
 
 from gpugate.engine import splitting
+from gpugate.engine.following import followers_for
 from gpugate.model.evidence import Activity, Launches, Outcome, TestResult
 from gpugate.model.job import Glimpse
 from tests.engine.little_suites import CHECKED, SUITE, launching, suite
 
-SLOW = "@pytest.mark.parametrize('n', range(2))\ndef test_slow(n): fakegpu.launch('a'); time.sleep(1.1)\n"
-# The plain run cannot end before a check has begun on the tests that came first.
+SLOW = "@pytest.mark.parametrize('n', range(4))\ndef test_slow(n): fakegpu.launch('a'); time.sleep(1.1)\n"
+# A start that is worth following, a plain run that cannot go on before a check has begun, and a long tail.
 MEETING = f"""
-def test_signal():
+@pytest.mark.parametrize('n', range(8))
+def test_first(n):
     fakegpu.launch('a')
-    if {CHECKED}: open('met', 'w')
+    open('met', 'w') if {CHECKED} else time.sleep(.1)
 def test_waits():
     fakegpu.launch('a')
     while not os.path.exists('met'): time.sleep(.05)
+@pytest.mark.parametrize('n', range(50))
+def test_tail(n): fakegpu.launch('a'); time.sleep(.01)
 """
+MET = 59  # tests in it
+
+
+def followed(project, before="", after="", check="memcheck", **env):
+    judged = suite(project, before + MEETING + after, "timeout = 60", checks=[check]).run("--jobs", 8, **env)
+    return judged[f"{SUITE}/tests"], judged[f"{SUITE}/{check}"]
 
 
 def stored_processes(project, check):
@@ -38,23 +48,45 @@ def test_split_and_serial_runs_agree(gpu_project):
     assert len(seen[0][1]) == 2
 
 
-def test_a_check_starts_on_the_tests_that_the_plain_run_is_done_with(gpu_project):
-    tests = f"def test_host(): assert not ({CHECKED})\n" + launching("oob_write") + SLOW + MEETING
-    judged = suite(gpu_project, tests, "timeout = 60").run("--jobs", 4)
-    gate = judged[f"{SUITE}/memcheck"]
-    assert judged.verdicts[f"{SUITE}/tests"] == "passed", judged
-    assert [(f["test"], f["count"]) for f in gate["findings"]] == [("tests/test_a.py::test_oob_write", 1)]
-    assert gate["counts"] == {"ran": 5, "failed": 0, "skipped": 0, "launched": 5, "left_out": 1}
+def test_followers_check_each_test_once_and_need_no_later_process(gpu_project):
+    plain, gate = followed(gpu_project, f"def test_host(): assert not ({CHECKED})\n")
+    assert (plain["verdict"], gate["verdict"]) == ("passed", "passed")
+    assert gate["counts"] == {"ran": MET, "failed": 0, "skipped": 0, "launched": MET, "left_out": 1}
+    assert (gate["kernels"], len(stored_processes(gpu_project, "memcheck"))) == ({"a": MET}, 2)
 
 
-def test_an_early_batch_is_run_again_if_a_kernel_it_left_out_later_uses_shared_memory(gpu_project):
-    tests = launching("race") + SLOW + MEETING + "def test_late(): fakegpu.launch('race', shared=4)\n"
-    judged = suite(gpu_project, tests, "timeout = 60", checks='["racecheck"]').run("--jobs", 4)
-    gate = judged[f"{SUITE}/racecheck"]
-    assert [(f["test"], f["other_tests"]) for f in gate["findings"]] == [
-        ("tests/test_a.py::test_race", ["tests/test_a.py::test_late"])
-    ]
-    assert (list(gate["kernels_left_out"]), gate["counts"]["ran"]) == (["a"], 6)
+def test_what_followers_leave_is_checked_afterwards(gpu_project):
+    crash = f"def test_crash(): fakegpu.launch('a'); time.sleep(.1); ({CHECKED}) and os.abort()\n"
+    after = f"def test_fails(): fakegpu.launch('oob_write'); assert {CHECKED}\nif {CHECKED}:\n  " + launching("new")
+    _, gate = followed(gpu_project, crash, after)
+    assert {(f["kind"], f["test"].partition("::")[2], f["count"]) for f in gate["findings"]} == {
+        ("crash", "test_crash", 1),
+        ("invalid-write", "test_fails", 1),
+    }
+    assert gate["kernels"] == {"a": MET + 1, "new": 1, "oob_write": 1}
+
+
+def unchecked_launches(project, kernel):
+    processes = (each for each in stored_processes(project, "racecheck") if f"kne={kernel}" in each["command"])
+    return sum(each["activity"]["kernels"].get(kernel, {"count": 0})["count"] for each in processes)
+
+
+def test_followers_count_for_nothing_if_a_kernel_they_left_out_later_uses_shared_memory(gpu_project):
+    _, gate = followed(gpu_project, after="def test_late(): fakegpu.launch('a', shared=4)\n", check="racecheck")
+    assert (gate["verdict"], gate["kernels"], gate["kernels_left_out"]) == ("passed", {"a": MET + 1}, {})
+    assert unchecked_launches(gpu_project, "a") == 0
+
+
+def test_a_kernel_that_comes_late_is_still_left_out(gpu_project):
+    _, gate = followed(gpu_project, after="def test_late(): fakegpu.launch('b'); time.sleep(.1)\n", check="racecheck")
+    assert (gate["verdict"], list(gate["kernels_left_out"])) == ("passed", ["a", "b"])
+    assert (unchecked_launches(gpu_project, "a"), unchecked_launches(gpu_project, "b")) == (MET, 1)
+
+
+def test_followers_make_way_for_a_plain_run_that_must_run_alone(gpu_project):
+    starves = "def test_starves():\n  if not os.path.exists('once'): open('once', 'w'); raise MemoryError\n"
+    plain, gate = followed(gpu_project, after=starves)
+    assert (plain["verdict"], "alone" in plain["notes"][0], gate["verdict"]) == ("passed", True, "passed")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +94,7 @@ def test_an_early_batch_is_run_again_if_a_kernel_it_left_out_later_uses_shared_m
     [
         "def test_host(): seen.append(1)\ndef test_b(): fakegpu.launch('a'); assert seen\n",
         "def test_host(): seen.append(1)\ndef test_b(): seen or pytest.skip(); fakegpu.launch('a')\n",
-        SLOW.replace("1.1)", "1.1); seen.append(n); assert len(seen) == n + 1"),
+        SLOW.replace("range(4)", "range(2)").replace("1.1)", "2.1); seen.append(n); assert len(seen) == n + 1"),
     ],
 )
 def test_tests_that_need_each_other_are_checked_together(gpu_project, tests):
@@ -79,44 +111,47 @@ def test_a_failure_under_the_check_survives_a_whole_run(gpu_project, kernel, aga
     assert (gate["verdict"], bool(gate["notes"])) == ("failed", again)
 
 
+ONE_KERNEL = Activity(kernels={"k": Launches(1, True)})
+
+
 def passed(count, seconds, launches=1):
     alike = {"outcome": Outcome.PASSED, "seconds": seconds, "calls": launches, "launches": launches}
     return tuple(TestResult(id=str(number), **alike) for number in range(count))
 
 
 @pytest.mark.parametrize(
-    ("ended", "to_go", "taken", "expected"),
+    ("ended", "to_go", "processes", "expected"),
     [
-        (passed(100, 0.03), 100, (), 100),
-        (passed(99, 0.03), 101, (), 0),  # not yet half
-        (passed(100, 0.01), 100, (), 0),  # a short suite
-        (passed(100, 0.03, launches=50), 100, (), 0),  # it keeps the GPU busy
-        (passed(100, 0.03, launches=0), 100, (), 0),
-        (passed(150, 0.03), 50, [str(number) for number in range(100)], 50),
-        (passed(100, 0.03), 0, (), 0),  # the whole plain run is about to be known
+        (passed(3, 0.06), 100, 1, 2),
+        (passed(3, 0.06, launches=5), 100, 1, 3),
+        (passed(2, 0.06), 100, 1, 0),  # too few to go by
+        (passed(3, 0.06), 10, 1, 0),  # it ends before a follower could start
+        (passed(3, 0.06, launches=50), 100, 1, 0),  # it keeps the GPU busy
+        (passed(3, 0.06, launches=0), 100, 1, 0),
+        (passed(3, 0.06), 100, 4, 0),  # xdist would outrun them
     ],
 )
-def test_which_tests_start_early(ended, to_go, taken, expected):
-    assert len(splitting.ripe(Glimpse(ended=ended, to_go=to_go, activity=Activity()), taken)) == expected
+def test_how_many_followers_pay(ended, to_go, processes, expected):
+    plain = Glimpse(ended=ended, to_go=to_go, processes=processes, activity=ONE_KERNEL)
+    assert followers_for(plain, SimpleNamespace(launch_seconds=0.006, kernels_left_out={})) == expected
 
 
 @pytest.mark.parametrize(
     ("tests", "left_out", "most", "gpus", "expected"),
     [
         (passed(200, 0.001), {}, 16, 1, 1),
-        (passed(200, 0.04), {}, 16, 1, 4),
+        (passed(200, 0.05), {}, 16, 1, 3),
         (passed(200, 10), {}, 16, 1, 16),
         (passed(3, 100), {}, 16, 1, 3),
         (passed(200, 0.001, launches=50), {}, 16, 1, 4),
-        (passed(200, 0.001, launches=50), {}, 16, 2, 8),
+        (passed(200, 0.001, launches=50), {}, 16, 2, 7),
         (passed(200, 0.001, launches=50), {"k": "why"}, 16, 1, 1),
         ((), {}, 16, 1, 1),
     ],
 )
 def test_how_many_processes_pay(tests, left_out, most, gpus, expected):
     check = SimpleNamespace(launch_seconds=0.006, kernels_left_out=left_out)
-    seen = Activity(kernels={"k": Launches(sum(test.launches for test in tests), True)})
-    shares = splitting.split(tests, seen, check, most, gpus)
+    shares = splitting.split(tests, ONE_KERNEL, check, most, gpus)
     assert len(shares) == expected
     assert sorted(test for share in shares for test in share) == sorted(test.id for test in tests)
     assert max(map(len, shares)) - min(map(len, shares)) <= 1

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import chain
 from textwrap import dedent
 
 import pytest
@@ -66,7 +67,7 @@ class Bench:
 def kit_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("native") / "kit"
     shutil.copytree(kit.SOURCES, folder)
-    for command in kit.build_commands(str(folder)):
+    for command in chain(*kit.build_stages(str(folder))):
         subprocess.run(command, check=True)
     return folder
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gpugate.checks import CHECKS
 from gpugate.checks.plain import Check
 from gpugate.engine.site import Device, Site
 from gpugate.engine.slots import Slot, Slots
-from gpugate.model.evidence import Ending, Exit, Outcome
+from gpugate.model.evidence import Ending, Exit, Outcome, Process
 from gpugate.model.job import Job, JobResult, Share
 from gpugate.model.plan import Gate, Suite
 from gpugate.model.step import Step
@@ -20,8 +21,6 @@ from gpugate.model.words import Kind
 from gpugate.runners import RUNNERS
 
 RETRIED = "Ran out of memory or time beside other work, and was run again alone."
-OF_A_FAILED_TEST = {Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.LEAK}
-"""Findings that can follow from any failure. The others show a fault, however the test came to run."""
 
 _WANT = re.compile(
     r"out.?of.?memory|MemoryError|MemoryAllocation|allocate enough memory|bad_alloc"
@@ -43,11 +42,18 @@ class Jobs(Struct, frozen=True, kw_only=True):
         with turn.take(rank) if self.suite.runner == "ctest" else nullcontext():
             with slots.take(rank, alone=self.suite.serial) as slot:
                 result = self._attempt(check, share, folder, timeout_factor, slot)
-            if not (slot.crowded and _starved(result)) or self.site.stop.is_set():
+            if not (slot.crowded and starved(result)) or self.site.stop.is_set():
                 return result
             with slots.take(rank, alone=True) as slot:
                 alone = self._attempt(check, share, folder.with_name(f"{folder.name}-alone"), timeout_factor, slot)
             return replace(alone, notes=(RETRIED,))
+
+    def run_in(self, slot: Slot, check: Check, share: Share, folder: Path, timeout_factor: float) -> JobResult:
+        """One attempt in a slot that is already taken."""
+        try:
+            return self._attempt(check, share, folder, timeout_factor, slot)
+        finally:
+            self.site.slots.leave(slot)
 
     def _attempt(self, check: Check, share: Share, folder: Path, timeout_factor: float, slot: Slot) -> JobResult:
         site, gate, variant = self.site, self.gate, self.gate.variant
@@ -93,7 +99,13 @@ class Jobs(Struct, frozen=True, kw_only=True):
         return {"CUDA_VISIBLE_DEVICES": ",".join(visible[first:] + visible[:first])}
 
 
-def _starved(result: JobResult) -> bool:
+def faults_in(processes: Iterable[Process]) -> bool:
+    """Some finding shows a fault, however the tests came to run. The other kinds can follow from any failure."""
+    kinds = {finding.kind for process in processes for reading in process.readings for finding in reading.findings}
+    return not kinds <= {Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.LEAK}
+
+
+def starved(result: JobResult) -> bool:
     """It ran out of time or memory, and nothing else is wrong with it."""
     short = False
     for process in result.processes:
@@ -101,8 +113,7 @@ def _starved(result: JobResult) -> bool:
         gaps = [reading.gap.line for reading in process.readings if reading.gap]
         texts = (*gaps, *failures, process.output if failures or process.complaint else "")
         wanted = process.exit.status == -9 or any(map(_WANT.search, texts))
-        kinds = {finding.kind for reading in process.readings for finding in reading.findings}
-        if kinds - OF_A_FAILED_TEST or (failures and not wanted):
+        if faults_in([process]) or (failures and not wanted):
             return False
         short |= wanted or process.exit.ending is Ending.TIMEOUT
     return short

@@ -134,10 +134,12 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
             folder = self.new_folder("kit")
             shutil.copytree(kit.SOURCES, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
             folder.chmod(0o755)
-            commands = kit.build_commands(self.toolchain(variant).path(folder))
+            # A container takes longer to start than a file takes to compile.
+            stages = kit.build_stages(self.toolchain(variant).path(folder), by_file=not self.in_container(variant))
             try:
                 with ThreadPoolExecutor() as pool:
-                    list(pool.map(lambda command: self.ask(variant, command, folder), commands))
+                    for commands in stages:
+                        list(pool.map(lambda command: self.ask(variant, command, folder), commands))
             except UnavailableError as error:
                 if error.obstacle.cause is Cause.COMMAND_NOT_FOUND:
                     raise UnavailableError(

@@ -48,7 +48,21 @@ class Slots:
     @property
     def idle(self) -> int:
         with self._changed:
-            return max(0, self.size - len(self._running) - len(self._waiting))
+            taken = self._waiting or any(slot.alone for slot in self._running)
+            return 0 if taken else self.size - len(self._running)
+
+    @property
+    def wanted(self) -> bool:
+        with self._changed:
+            return bool(self._waiting)
+
+    def take_idle(self, count: int) -> list[Slot]:
+        """All of them at once, or none. Each must be given back with `leave`."""
+        with self._changed:
+            slots = [Slot(0, False) for _ in range(count)] if count <= self.idle else []
+            for slot in slots:
+                self._enter(slot)
+            return slots
 
     @contextmanager
     def take(self, rank: int, *, alone: bool = False) -> Iterator[Slot]:
@@ -57,11 +71,11 @@ class Slots:
         try:
             yield slot
         finally:
-            self._leave(slot)
+            self.leave(slot)
 
     def isolate(self, slot: Slot) -> None:
         """Step back, and return once nothing else runs."""
-        self._leave(slot)
+        self.leave(slot)
         slot.alone, slot.crowded = True, False
         self._enter(slot)
 
@@ -77,7 +91,7 @@ class Slots:
                 other.crowded = True
             self._changed.notify_all()
 
-    def _leave(self, slot: Slot) -> None:
+    def leave(self, slot: Slot) -> None:
         with self._changed:
             self._running.remove(slot)
             self._changed.notify_all()

@@ -1,22 +1,20 @@
-"""What the plain run teaches about how to run a check: what to leave out, when to start, and how to split the rest."""
+"""What the plain run teaches about how to run a check: what to leave out, and how to split the rest."""
 
 import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from gpugate.checks.plain import Check
-from gpugate.engine.jobs import OF_A_FAILED_TEST
+from gpugate.engine.jobs import faults_in
 from gpugate.model.evidence import Activity, Ending, Evidence, Outcome, Process, TestResult
-from gpugate.model.job import Glimpse
 from gpugate.model.plan import Words
 from gpugate.model.words import Cause, Kind
 
 UNTOUCHED = "it never touched CUDA in the plain run"
 
 # Measured on an H200: see docs/speed.md.
-START_SECONDS = 0.5  # what one more process for each tool costs the others, since CUDA starts them one at a time
+START_SECONDS = 1.0  # what one more process for each tool costs the others, since CUDA starts them one at a time
 LAUNCHERS_PER_GPU = 4  # more processes than these make no more launches in a second
-TURN_SECONDS = 0.003  # how long a checked launch can hold the GPU
 
 
 def results_of(evidence: Evidence) -> list[TestResult]:
@@ -57,44 +55,35 @@ def skipped_cases(plain: Evidence) -> dict[str, Words]:
     return {test: cases for process in plain.processes for test, cases in process.skipped_cases.items()}
 
 
-def ripe(plain: Glimpse, taken: Collection[str]) -> list[TestResult]:
-    """The tests to check while the plain run goes on: half of what is left each time, so that few processes start.
-
-    Work that keeps the GPU busy would only hold the plain run up.
-    """
-    fresh = [test for test in plain.ended if test.outcome is Outcome.PASSED and test.calls and test.id not in taken]
-    seconds = sum(test.seconds for test in fresh)
-    long_enough = seconds >= START_SECONDS * (1 if taken else 4)
-    on_the_host = seconds >= TURN_SECONDS * sum(test.launches for test in fresh)
-    return fresh if 0 < plain.to_go <= len(fresh) and long_enough and on_the_host else []
+def costs(tests: Sequence[TestResult], seen: Activity, check: Check) -> dict[str, float]:
+    """Each test's seconds under the check. Only the host's part is counted, since processes share the GPU's."""
+    checked = sum(kernel.count for name, kernel in seen.kernels.items() if name not in check.kernels_left_out)
+    per_launch = check.launch_seconds * checked / max(1, seen.launches)
+    return {test.id: test.seconds + test.launches * per_launch for test in tests}
 
 
 def split(tests: Sequence[TestResult], seen: Activity, check: Check, most: int, gpus: int) -> list[Words]:
-    """The tests of each process, the idlest first. The longest test goes first, to the process with least to do.
-
-    Only the host's part of the time is counted. Kernels that fill the GPU gain nothing from more processes.
-    """
-    checked = sum(kernel.count for name, kernel in seen.kernels.items() if name not in check.kernels_left_out)
-    per_launch = check.launch_seconds * checked / max(1, seen.launches)
-    costs = {test.id: test.seconds + test.launches * per_launch for test in tests}
-    work, launching = sum(costs.values()), per_launch * sum(test.launches for test in tests)
+    """The tests of each process, the idlest first. The longest test goes first, to the process with least to do."""
+    seconds = costs(tests, seen, check)
+    work = sum(seconds.values())
+    launching = work - sum(test.seconds for test in tests)
     soonest = math.sqrt(work / START_SECONDS)  # where `work / count + START_SECONDS * count` is least
-    useful = LAUNCHERS_PER_GPU * gpus * work / launching if launching else math.inf
-    count = max(1, int(min(most, len(costs), soonest, useful)))
+    useful = LAUNCHERS_PER_GPU * gpus * work / launching if launching > 0 else math.inf
+    count = max(1, int(min(most, len(seconds), soonest, useful)))
     loads: list[tuple[float, int, list[str]]] = [(0.0, index, []) for index in range(count)]
-    for test in sorted(costs, key=lambda test: -costs[test]):
+    for test in sorted(seconds, key=lambda test: -seconds[test]):
         load, index, share = loads[0]
         share.append(test)
-        heapq.heapreplace(loads, (load + costs[test], index, share))
+        heapq.heapreplace(loads, (load + seconds[test], index, share))
     return [tuple(share) for *_, share in sorted(loads)]
 
 
 def upset(plain: Evidence, processes: Sequence[Process]) -> list[str]:
     """Tests that passed in the plain run and not here, when nothing but the absence of other tests explains it."""
     readings = [reading for process in processes for reading in process.readings]
-    kinds = {finding.kind for reading in readings for finding in reading.findings}
     if (
-        kinds - (OF_A_FAILED_TEST - {Kind.CRASH})
+        faults_in(processes)
+        or any(finding.kind is Kind.CRASH for reading in readings for finding in reading.findings)
         or any(r.gap or (r.refusal and r.refusal.cause is not Cause.NO_CUDA_CALL) for r in readings)
         or any(process.complaint or process.exit.ending is not Ending.EXITED for process in processes)
     ):

@@ -13,6 +13,7 @@ from gpugate.model.step import Step, Toolchain
 
 OUTPUT, LOGS, WITNESS = "output.log", "logs", "witness"
 """In a process's folder: what it printed, where the check's tool writes its reports, and where the witness counts."""
+FEEDING = "feeding"
 
 
 def tail(log: Path, size: int = 6000) -> str:
@@ -65,6 +66,7 @@ class Share(Struct, frozen=True, kw_only=True):
     only: Words | None = None
     without: Words = ()
     shard: tuple[int, int] | None = None  # every Nth test in the order of their ids
+    feed: str | None = None  # a file that names the tests as they come, while FEEDING lies beside it
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -97,10 +99,15 @@ class JobResult(Struct, frozen=True, kw_only=True):
     elsewhere: Words = ()  # the other shards' tests
     notes: Words = ()
 
+    @property
+    def begun(self) -> set[str]:
+        return {test.id for process in self.processes for test in process.tests}
+
 
 class Glimpse(Struct, frozen=True, kw_only=True):
     """How far a job that still runs has come."""
 
     ended: tuple[TestResult, ...]
     to_go: int
+    processes: int  # that run its tests
     activity: Activity

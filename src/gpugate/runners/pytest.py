@@ -79,7 +79,10 @@ def glimpse(folder: Path, harness: Harness) -> Glimpse:
     ended = tuple(test for test in _results(events, seen) if test.outcome is not Outcome.UNFINISHED)
     chosen = {test for event in events["collected"] for test in event.chosen}
     return Glimpse(
-        ended=ended, to_go=len(chosen - {test.id for test in ended}), activity=combined(seen.activity.values())
+        ended=ended,
+        to_go=len(chosen - {test.id for test in ended}),
+        processes=len(events["collected"]),
+        activity=combined(seen.activity.values()),
     )
 
 

@@ -28,14 +28,19 @@ POOLS_OFF = {
 """A pool hides an overrun inside its own block. CuPy and RMM have no such switch: `site/` sees to them."""
 
 
-def build_commands(folder: str) -> list[tuple[str, ...]]:
-    """The commands that make `libgpugate.so` and `canary` in `folder`, which holds a copy of SOURCES."""
-    cc = ("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O0")  # every run waits for the compiler
+def build_stages(folder: str, *, by_file: bool = False) -> list[list[tuple[str, ...]]]:
+    """The commands that make `libgpugate.so` and `canary` in `folder`, which holds a copy of SOURCES.
+
+    Every run waits for them. Those of one stage can run side by side; `by_file` makes more of them, and shorter.
+    """
+    cc = ("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O0")
     # Frame pointers let the sanitizer's backtrace cross this library to the program's own frames.
-    library = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer", "-Wl,-z,now")
+    library = (*cc, "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer")
+    objects = [(*library, "-c", "-o", f"{folder}/{name}.o", f"{folder}/{name}.c") for name in _LIBRARY if by_file]
+    parts = (f"{folder}/{name}.{'o' if by_file else 'c'}" for name in _LIBRARY)
     return [
-        (*cc, *library, "-o", f"{folder}/libgpugate.so", *(f"{folder}/{name}.c" for name in _LIBRARY)),
-        (*cc, "-o", f"{folder}/canary", f"{folder}/canary.c", "-ldl"),
+        [(*cc, "-o", f"{folder}/canary", f"{folder}/canary.c", "-ldl"), *objects],
+        [(*library, "-shared", "-Wl,-z,now", "-o", f"{folder}/libgpugate.so", *parts)],
     ]
 
 

@@ -7,13 +7,15 @@ appends JSON lines to a file of its own, at once, so that a crash loses nothing.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import json
 import os
 import re
 import struct
 import sys
+import time
 from pathlib import Path
-from typing import Any, Generator  # noqa: UP035
+from typing import Any, Generator, Iterator  # noqa: UP035
 
 import pytest
 
@@ -42,6 +44,7 @@ class Recorder:
         self.log_sizes: dict[str, int] = {}
         self.test: str | None = None
         self.reports: list[pytest.TestReport] = []
+        self.coming: Iterator[pytest.Item] = iter(())
         self.marks = self.fixture_mark = 0
         self.mark_file: int | None = None
         if "GPUGATE_WITNESS" in os.environ:
@@ -101,8 +104,12 @@ class Recorder:
         left_out = {item.nodeid: self.reason_to_leave_out(item) for item in items} if self.orders["checked"] else {}
         left_out = {test: reason for test, reason in left_out.items() if reason}
         items[:] = [item for item in items if item.nodeid in ours and item.nodeid not in left_out]
-        chosen = [item.nodeid for item in items]
+        chosen = [] if self.orders["feed"] else [item.nodeid for item in items]
         self.record("collected", tests=collected, chosen=chosen, elsewhere=elsewhere, left_out=left_out)
+        if self.orders["feed"]:
+            # pytest's loop takes a list that grows, but it must know each test's successor.
+            self.coming = _as_fed(Path(self.orders["feed"]), list(items))
+            items[:] = itertools.islice(self.coming, 2)
 
     def reason_to_leave_out(self, item: pytest.Item) -> str | None:
         for marker in item.iter_markers(MARKER):
@@ -136,6 +143,8 @@ class Recorder:
         if spent and not item.session.shouldfail and not hasattr(item.config, "workerinput"):
             self.record("spent")
             item.session.shouldstop = "gpugate runs the other tests in a new process"
+        if not (item.session.shouldstop or item.session.shouldfail):
+            item.session.items.extend(itertools.islice(self.coming, 1))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -151,6 +160,22 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not hasattr(session.config, "workerinput"):
             self.record("finished", status=int(session.exitstatus))
+
+
+def _as_fed(feed: Path, items: list[pytest.Item]) -> Iterator[pytest.Item]:
+    """The tests that gpugate names in `feed`, as the plain run passes them."""
+    by_id: dict[str, list[pytest.Item]] = {}
+    for item in items:
+        by_id.setdefault(item.nodeid, []).append(item)
+    with feed.open("rb", buffering=0) as file:
+        more, partial = True, b""
+        while more:
+            more = feed.with_name("feeding").exists()
+            *lines, partial = (partial + file.readall()).split(b"\n")
+            for line in lines:
+                yield from by_id.get(json.loads(line), ())
+            if more and not lines:
+                time.sleep(0.02)
 
 
 def _outcome(report: pytest.TestReport | pytest.CollectReport) -> dict[str, str]:
