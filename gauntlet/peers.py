@@ -11,7 +11,8 @@ AT_ONCE = 8  # each sanitizer takes a port, and by default it tries only ten
 
 
 def colour(green, reported):
-    return "red" if not green else "**green**, with a report" if reported else "**green**"
+    """A green run either logged the fault or was silent."""
+    return "red" if not green else "**logged**" if reported else "**silent**"
 
 
 def bare(tool, command):

@@ -1,6 +1,7 @@
 """CTest suites through the whole product, with real CMake and CTest, on the stand-in device."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -138,6 +139,25 @@ def test_a_program_with_no_cuda_and_no_child_never_meets_the_sanitizer(gpu_proje
     gate = suite(gpu_project, tests, ctest="[]").run(FAKEGPU_COMMANDS=str(commands))[MEMCHECK]
     assert (gate["verdict"], gate["counts"]["left_out"]) == ("passed", 2)
     assert ('"lone-program"' in commands.read_text(), '"parent"' in commands.read_text()) == (False, True)
+
+
+def test_a_static_launcher_is_not_proved_childless_by_its_child(gpu_project):
+    code = 'int main() { fork() ? wait(0) : execl("/bin/true", "true", NULL); %s; }'
+    source = gpu_project.write("launcher.c", code % 'unsetenv("LD_AUDIT"); return system("fakegpu-launch oob_write")')
+    headers = ("-includestdlib.h", "-includeunistd.h", "-includesys/wait.h")
+    subprocess.run(["cc", "-static", *headers, "-o", source.with_suffix(""), source], check=True)
+    tests = GOOD + 'add_test(NAME bad COMMAND "${CMAKE_SOURCE_DIR}/launcher")'
+    assert culprits(suite(gpu_project, tests, ctest="[]").run()[MEMCHECK]) == {"bad"}
+
+
+def test_programs_that_rely_on_their_order_are_checked_together(gpu_project):
+    tests = """
+    add_test(NAME make COMMAND touch data)
+    script(use "fakegpu-launch k && test -e data")
+    add_test(NAME remove COMMAND rm data)
+    """
+    judged = suite(gpu_project, tests, ctest="[]").run()
+    assert (judged.code, judged[MEMCHECK]["counts"]["left_out"]) == (0, 2), judged
 
 
 def test_a_fixture_that_fails_only_under_the_check_is_not_taken_for_one_with_no_cuda(gpu_project):

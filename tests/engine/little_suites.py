@@ -14,3 +14,10 @@ def launching(*kernels):
 
 
 CHECKED = "'LD_AUDIT' in os.environ and 'GPUGATE_LINE_INFO' in os.environ"
+ONCE = f"def once(): return ({CHECKED}) and not os.path.exists('once') and bool(open('once', 'w'))\n"
+
+
+def suppressing(project, kernel):
+    project.write("known.toml", f'[[suppression]]\nkernel = "{kernel}"\nreason = "known"\n')
+    project.config('suppressions = "known.toml"\n' + (project.root / "gpugate.toml").read_text())
+    return project

@@ -89,6 +89,12 @@ def test_one_test_alone_never_makes_the_whole_green(gpu_project):
         ),
         (launching("api_error"), (), "passed", "failed"),
         (launching("api_error"), ["expect_api_errors = true"], "passed", "passed"),
+        (
+            "def test_flood(): [fakegpu.launch('api_error') for _ in range(2000)]\n" + launching("b"),
+            ["expect_api_errors = true"],
+            "passed",
+            "passed",
+        ),
         (launching("leak"), (), "passed", "failed"),
         (launching("a", "b", "c"), ["workers = 2"], "passed", "passed"),
     ],
@@ -125,8 +131,10 @@ def test_the_fence_checks_where_the_sanitizer_is_refused(gpu_project):
     assert "fence" in judged[f"{SUITE}/memcheck"]["remedy"]
 
 
-def test_one_pass_of_the_fence_does_not_stand_for_the_other(gpu_project):
-    tests = launching("a") + "if os.environ.get('GPUGATE_FENCE') != 'start':\n  " + launching("b")
+@pytest.mark.parametrize("flush", ["start", "end"])
+@pytest.mark.parametrize("dodge", ["if not {}:\n  " + launching("b"), "def test_b(): {} or fakegpu.launch('b')"])
+def test_one_pass_of_the_fence_does_not_stand_for_the_other(gpu_project, dodge, flush):
+    tests = launching("a") + dodge.format(f"(os.environ.get('GPUGATE_FENCE') == '{flush}')")
     judged = suite(gpu_project, tests, "fence = { start_flush = true }", checks='["fence"]').run()
     assert judged.verdicts[f"{SUITE}/fence"] == "incomplete missing-tests"
 
@@ -172,6 +180,30 @@ def test_what_is_left_out_is_counted_with_its_reason(gpu_project):
         "it is not in the check's `select`": 1,
         "it never touched CUDA in the plain run": 1,
     }
+
+
+def test_a_module_that_skips_under_the_check_is_not_taken_for_unselected(gpu_project):
+    shy = f"import os, pytest, fakegpu\nif {CHECKED}: pytest.skip('no', allow_module_level=True)\n"
+    gpu_project.write("tests/test_b.py", shy + launching("small_too"))
+    judged = suite(gpu_project, launching("small"), 'memcheck = { select = ["-k", "small"] }').run()
+    assert judged.verdicts[f"{SUITE}/memcheck"] == "incomplete missing-tests"
+
+
+def test_a_host_test_does_not_take_its_namesake_out_of_the_check(gpu_project):
+    gpu_project.config(
+        '[suite.s]\npytest = ["-c", "ci/pytest.ini", "--import-mode=importlib", "cpu", "gpu"]\nchecks = ["memcheck"]'
+    )
+    gpu_project.write("ci/pytest.ini", "[pytest]\n")
+    gpu_project.write("cpu/test_ops.py", "def test_oob_write(): pass\n")
+    gpu_project.write("gpu/test_ops.py", "import fakegpu\n" + launching("oob_write", "a"))
+    gate = gpu_project.run()[f"{SUITE}/memcheck"]
+    assert (gate["verdict"], gate["left_out"], gate["notes"]) == ("failed", {}, [])
+
+
+def test_xdist_groups_leave_the_ids_alone(gpu_project):
+    suite(gpu_project, "@pytest.mark.xdist_group('gpu')\n" + launching("a"), "workers = 2")
+    gpu_project.write("pytest.ini", "[pytest]\naddopts = --dist=loadgroup\n")
+    assert gpu_project.run().code == 0
 
 
 def test_suppressions_are_counted_and_idle_ones_named(gpu_project):

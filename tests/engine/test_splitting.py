@@ -1,6 +1,7 @@
 """A suite in several processes, or on several machines, gets the verdict of a serial run."""
 
 import json
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from gpugate.engine import splitting
 from gpugate.engine.following import followers_for
 from gpugate.model.evidence import Activity, Launches, Outcome, TestResult
 from gpugate.model.job import Glimpse
-from tests.engine.little_suites import CHECKED, SUITE, launching, suite
+from tests.engine.little_suites import CHECKED, ONCE, SUITE, launching, suite
 
 SLOW = "@pytest.mark.parametrize('n', range(4))\ndef test_slow(n): fakegpu.launch('a'); time.sleep(1.1)\n"
 # A start that is worth following, a plain run that cannot go on before a check has begun, and a long tail.
@@ -83,32 +84,34 @@ def test_a_kernel_that_comes_late_is_still_left_out(gpu_project):
     assert (unchecked_launches(gpu_project, "a"), unchecked_launches(gpu_project, "b")) == (MET, 1)
 
 
+def test_but_what_they_found_stands(gpu_project):
+    first = ONCE + "def test_once(): fakegpu.launch('race' if once() else 'b', shared=4); time.sleep(.1)\n"
+    _, gate = followed(gpu_project, first, "def test_late(): fakegpu.launch('a', shared=4)\n", "racecheck")
+    assert [finding["kind"] for finding in gate["findings"]] == ["race"]
+
+
+def test_followers_leave_the_plain_runs_temporary_folder_alone(gpu_project):
+    gpu_project.write("pytest.ini", "[pytest]\naddopts = --basetemp=tmp\n")
+    keep = "@pytest.fixture(scope='session', autouse=True)\ndef kept(tmp_path_factory):\n"
+    keep += "  folder = tmp_path_factory.mktemp(str(os.getpid())); yield; assert folder.exists()\n"
+    plain, gate = followed(gpu_project, keep)
+    assert (plain["verdict"], gate["verdict"]) == ("passed", "passed")
+
+
+def test_an_interrupt_keeps_what_followers_found(gpu_project):
+    first = "def test_bad(): fakegpu.launch('oob_write'); time.sleep(.1)\n"
+    last = "def test_last(): time.sleep(99)\n"
+    process = suite(gpu_project, first + MEETING + last).start("run", "--jobs", 8)
+    assert any("found invalid-write" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert gpu_project.status().verdicts == {f"{SUITE}/tests": "incomplete interrupted", f"{SUITE}/memcheck": "failed"}
+
+
 def test_followers_make_way_for_a_plain_run_that_must_run_alone(gpu_project):
     starves = "def test_starves():\n  if not os.path.exists('once'): open('once', 'w'); raise MemoryError\n"
     plain, gate = followed(gpu_project, after=starves)
     assert (plain["verdict"], "alone" in plain["notes"][0], gate["verdict"]) == ("passed", True, "passed")
-
-
-@pytest.mark.parametrize(
-    "tests",
-    [
-        "def test_host(): seen.append(1)\ndef test_b(): fakegpu.launch('a'); assert seen\n",
-        "def test_host(): seen.append(1)\ndef test_b(): seen or pytest.skip(); fakegpu.launch('a')\n",
-        SLOW.replace("range(4)", "range(2)").replace("1.1)", "2.1); seen.append(n); assert len(seen) == n + 1"),
-    ],
-)
-def test_tests_that_need_each_other_are_checked_together(gpu_project, tests):
-    judged = suite(gpu_project, "seen = []\n" + tests).run("--jobs", 2)
-    gate = judged[f"{SUITE}/memcheck"]
-    assert (gate["verdict"], gate["counts"]["ran"], gate["left_out"]) == ("passed", 2, {}), judged
-    assert "Run again whole" in gate["notes"][0]
-
-
-@pytest.mark.parametrize(("kernel", "again"), [("a", True), ("oob_write", False)])
-def test_a_failure_under_the_check_survives_a_whole_run(gpu_project, kernel, again):
-    tests = f"def test_host(): pass\ndef test_b(): fakegpu.launch('{kernel}'); assert not ({CHECKED})\n"
-    gate = suite(gpu_project, tests).run()[f"{SUITE}/memcheck"]
-    assert (gate["verdict"], bool(gate["notes"])) == ("failed", again)
 
 
 ONE_KERNEL = Activity(kernels={"k": Launches(1, True)})
@@ -168,24 +171,19 @@ def test_shards_together_cover_the_suite_and_a_lost_one_is_missed(gpu_project):
     assert set(gpu_project.status(*folders[:2]).verdicts.values()) == {"did-not-run no-evidence"}
 
 
-@pytest.mark.parametrize("want", ["CUDA error: out of memory", "Failed: Timeout (>5.0s) from pytest-timeout."])
-def test_running_short_among_neighbours_is_run_again_alone(project, want):
-    project.write(
-        "crowd.py",
-        """
-        import os, pathlib, sys, time
-        mine = pathlib.Path(sys.argv[1])
-        first = not mine.exists()
-        mine.touch()
-        while len(list(mine.parent.glob("*.here"))) < 2: time.sleep(0.05)
-        sys.exit(os.environ["WANT"] if first else 0)
-        """,
-    )
-    table = '[suite.{0}]\ncommand = ["{{python}}", "crowd.py", "{0}.here"]\ndevice = false\n'
-    project.config(table.format("a") + table.format("b"))
-    judged = project.run("--jobs", 2, WANT=want)
-    assert judged.code == 0, judged
-    assert "run again alone" in judged["default/a/tests"]["notes"][0]
+def test_a_serial_suite_goes_whole_to_one_shard(gpu_project):
+    suite(gpu_project, launching("a", "b") + "def test_host(): pass\n", "serial = true")
+    parts = [gpu_project.run("--shard", f"{n}/2") for n in (1, 2)]
+    assert [(part.code, part[f"{SUITE}/memcheck"]["counts"]["ran"]) for part in parts] == [(0, 3), (0, 0)]
+
+
+def test_the_fence_must_guard_something_in_the_gate_and_not_in_each_shard(gpu_project):
+    pinned = "def test_pinned(): fakegpu.touch(); fakegpu.store('b', fakegpu.make('cuMemAllocHost_v2', 8), 0)"
+    fence = f"{SUITE}/fence"
+    assert suite(gpu_project, pinned, checks='["fence"]').run().verdicts[fence] == "incomplete tool-limit"
+    suite(gpu_project, launching("a") + pinned, checks='["fence"]')
+    assert [gpu_project.run("--shard", f"{n}/2", "--results", f"../{n}").code for n in (1, 2)] == [0, 0]
+    assert gpu_project.status("../1", "../2").verdicts[fence] == "passed"
 
 
 def test_processes_are_spread_over_gpus_that_all_stay_visible(gpu_project):

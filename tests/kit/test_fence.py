@@ -191,8 +191,8 @@ def test_sharing_a_buffer_with_another_process_is_a_gap(bench):
     assert fenced(bench, "assert fails(call, 'cuIpcGetMemHandle', 0, allocate(8))").gap.cause == Cause.TOOL_LIMIT
 
 
-def test_launches_with_no_fenced_buffer_are_a_gap(bench):
-    assert fenced(bench, "start(function('on_managed_memory'))").gap.cause == Cause.TOOL_LIMIT
+def test_launches_with_no_fenced_buffer_are_unguarded(bench):
+    assert fenced(bench, "start(function('on_managed_memory'))").unguarded
 
 
 def test_a_device_without_virtual_memory_is_refused_and_the_program_runs(bench):

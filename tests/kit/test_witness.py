@@ -175,7 +175,7 @@ def test_threads_lose_no_launch_and_the_disk_cost_is_fixed(bench):
     """)
     assert bench.launches() == {"a": 20_000}
     assert bench.activity()[0].calls == 20_020
-    assert sum(file.stat().st_size for file in bench.folder.iterdir()) <= 16 << 10
+    assert sum(file.stat().st_size for file in bench.folder.glob("activity.*")) <= 16 << 10
 
 
 @pytest.mark.parametrize(("ending", "status"), [("os._exit(0)", 0), ("os.kill(os.getpid(), 9)", -9)])

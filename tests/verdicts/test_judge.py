@@ -109,7 +109,7 @@ def test_passed(of, record):
         (MEMCHECK, evidence(process("a", readings=[refused(WSL2)]), process(FAILS)), "b failed"),
         (MEMCHECK, evidence(process(FAILS, readings=[gap("tool-limit")])), "b failed"),
         (MEMCHECK, evidence(process(FAILS, readings=[gap("truncated", "memory")])), "b failed"),
-        (MEMCHECK, evidence(process(FAILS, readings=[gap("tool-limit", "it allocated no memory")])), "b failed"),
+        (MEMCHECK, evidence(process(FAILS, readings=[gap("tool-limit", "too many findings")])), "b failed"),
         (MEMCHECK, evidence(process("a", complaint="exit status 3")), "exit status 3"),
         (PLAIN, evidence(process(*(result(n, "failed") for n in "abcd"))), "a failed, b failed, c failed and 1 more"),
         (PLAIN, HANG, "no end after 7 s, in b"),

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpugate.checks.binaries import demangle
 from gpugate.checks.logs.frames import bare_name
 from gpugate.checks.logs.tally import Tally, TooManyFindingsError, digest
@@ -38,9 +40,7 @@ def read_fence(folder: Path, test_of: Callable[[int], str | None]) -> Reading:
                     _add(tally, int(mark), kind, None if kernel == UNKNOWN_KERNEL else demangle(kernel), message)
                 case _:
                     tally.fall_short(Cause.TRUNCATED, line)
-    if tally.completed and not guarded:
-        tally.fall_short(Cause.TOOL_LIMIT, "The program allocated no memory of a kind that the fence can guard.")
-    return tally.reading()
+    return replace(tally.reading(), unguarded=bool(tally.completed) and not guarded)
 
 
 def _add(tally: Tally, mark: int, kind: str, signature: str | None, message: str) -> None:

@@ -8,7 +8,7 @@ from typing import BinaryIO, ClassVar, Protocol, Self
 from msgspec import Struct
 
 from gpugate.checks import kit
-from gpugate.checks.witness import read_activity
+from gpugate.checks.witness import read_activity, read_childless
 from gpugate.model.evidence import Activity, Obstacle, Reading
 from gpugate.model.job import LOGS, WITNESS, Observation, Timeline, Wrapping
 from gpugate.model.plan import CheckOptions, Variant, Words
@@ -18,7 +18,6 @@ from gpugate.model.words import Cause, Kind
 # ASan looks up C++'s exception functions at start, so they must be loaded by then.
 _PRELOADED = ("libasan.so", "libstdc++.so")
 _INTACT = "intact"  # the witness removes this file when it fails to write
-_CHILDLESS = "childless"  # see kit/children.c
 
 
 class Setting(Struct, frozen=True, kw_only=True):
@@ -99,7 +98,7 @@ class Check:
         readings = self.read(folder, timeline)
         if self.setting.kit and not (folder / WITNESS / _INTACT).exists():
             readings += (Reading(gap=Obstacle(Cause.TOOL_ERROR, "the witness could not write all that it saw")),)
-        activity, childless = read_activity(folder / WITNESS), (folder / WITNESS / _CHILDLESS).exists()
+        activity, childless = read_activity(folder / WITNESS), read_childless(folder / WITNESS)
         return Observation(status=status, readings=readings, activity=activity, childless=childless)
 
     def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:

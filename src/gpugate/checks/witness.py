@@ -44,6 +44,12 @@ def _counters(journal: bytes) -> Iterator[tuple[int, int, int, str]]:
         offset += size
 
 
+def read_childless(folder: Path) -> str | None:
+    """The program that kit/children.c proved to have started no other."""
+    proof = folder / "childless"
+    return os.fsdecode(proof.read_bytes()).removesuffix("\n") if proof.exists() else None
+
+
 def read_instrumented(folder: Path) -> dict[str, tuple[str, ...]]:
     """Each loaded binary under GPUGATE_OBJECTS, by real path, and the host sanitizers compiled into it."""
     found: dict[str, tuple[str, ...]] = {}

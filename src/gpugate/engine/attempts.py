@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpugate.engine import benchmarks, builds
 from gpugate.engine.canaries import prove, set_up
 from gpugate.engine.jobs import Jobs
+from gpugate.engine.reruns import Counts
 from gpugate.engine.site import Site
 from gpugate.engine.suites import SuiteRun
 from gpugate.model.errors import UnavailableError
@@ -38,6 +39,7 @@ class Attempt(Struct, kw_only=True):
     earlier: Callable[[str], tuple[Gate, Evidence]]  # waits for a gate that this one needs
     begin: Callable[[], None]  # the waiting is over
     announce: Callable[[Finding], None]
+    counts: Counts
     canary_logs: Path | None = None
 
     def run(self) -> Evidence:
@@ -85,7 +87,7 @@ class Attempt(Struct, kw_only=True):
             self.begin()
             return benchmarks.measure(site, gate, gate.benchmark, self.folder, self.evidence)
         assert gate.suite
-        jobs = Jobs(site=site, gate=gate, suite=gate.suite, device=device)
+        jobs = Jobs(site=site, gate=gate, suite=gate.suite, device=device, counts=self.counts)
         run = SuiteRun(jobs, check, self.folder, self.share, self.begin, self.announce)
         if gate.check == TESTS:
             return run.plain(self.evidence)

@@ -13,7 +13,7 @@ import msgspec
 
 from gpugate.checks.plain import Check
 from gpugate.engine import splitting
-from gpugate.engine.jobs import faults_in, starved
+from gpugate.engine.reruns import Counts, shows_a_fault, shows_anything, starved
 from gpugate.engine.slots import Slot, Slots
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Outcome, TestResult
@@ -73,15 +73,19 @@ class Followers:
         self._closed = True
         (self._folder / FEEDING).unlink(missing_ok=True)
 
-    def standing(self, check: Check) -> list[JobResult]:
-        """The results that `check`, which knows the whole plain run, would have got as well."""
-        results = []
-        for future in self.futures:
-            if not isinstance(future.exception(), UnavailableError):
-                results.append(future.result())
+    def standing(self, check: Check, counts: Counts) -> list[JobResult]:
+        """The results that hold now that `check` knows the whole plain run."""
         # A kernel that they left out may have used shared memory since.
         blind = self._check.kernels_left_out.keys() - check.kernels_left_out.keys()
-        return [] if blind else [result for result in results if not (starved(result) or _ran_over(result))]
+
+        def stands(result: JobResult) -> bool:
+            # The print limit was set for the first tests alone.
+            if any(reading.unprinted for process in result.processes for reading in process.readings):
+                return shows_a_fault(result.processes, counts)
+            return not starved(result, counts) and (not blind or shows_anything(result.processes, counts))
+
+        ended = (future.result() for future in self.futures if not isinstance(future.exception(), UnavailableError))
+        return list(filter(stands, ended))
 
     def _begin(self, check: Check, count: int) -> None:
         if not count:
@@ -100,9 +104,3 @@ class Followers:
             file.write(msgspec.json.encode(test) + b"\n")
         self._loads[feed] += seconds
         self._fed.add(test)
-
-
-def _ran_over(result: JobResult) -> bool:
-    """Its print limit was set for the first tests alone."""
-    readings = (reading for process in result.processes for reading in process.readings)
-    return any(reading.unprinted for reading in readings) and not faults_in(result.processes)

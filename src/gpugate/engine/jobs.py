@@ -1,8 +1,6 @@
 """Runs one share of a suite when the machine has room for it, and again alone if its neighbours starved it."""
 
 import os
-import re
-from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -11,22 +9,16 @@ from msgspec.structs import replace
 
 from gpugate.checks import CHECKS
 from gpugate.checks.plain import Check
+from gpugate.engine.reruns import Counts, starved
 from gpugate.engine.site import Device, Site
 from gpugate.engine.slots import Slot, Slots
-from gpugate.model.evidence import Ending, Exit, Outcome, Process
+from gpugate.model.evidence import Exit
 from gpugate.model.job import Job, JobResult, Share
 from gpugate.model.plan import Gate, Suite
 from gpugate.model.step import Step
-from gpugate.model.words import Kind
 from gpugate.runners import RUNNERS
 
 RETRIED = "Ran out of memory or time beside other work, and was run again alone."
-
-_WANT = re.compile(
-    r"out.?of.?memory|MemoryError|MemoryAllocation|allocate enough memory|bad_alloc"
-    r"|Failed: Timeout \(?>",  # pytest-timeout's
-    re.IGNORECASE,
-)
 
 
 class Jobs(Struct, frozen=True, kw_only=True):
@@ -34,6 +26,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
     gate: Gate
     suite: Suite
     device: Device | None
+    counts: Counts
 
     def run(self, check: Check, share: Share, folder: Path, timeout_factor: float) -> JobResult:
         slots, rank = self.site.slots, 2 + list(CHECKS).index(self.gate.check)
@@ -42,7 +35,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
         with turn.take(rank) if self.suite.runner == "ctest" else nullcontext():
             with slots.take(rank, alone=self.suite.serial) as slot:
                 result = self._attempt(check, share, folder, timeout_factor, slot)
-            if not (slot.crowded and starved(result)) or self.site.stop.is_set():
+            if not (slot.crowded and starved(result, self.counts)) or self.site.stop.is_set():
                 return result
             with slots.take(rank, alone=True) as slot:
                 alone = self._attempt(check, share, folder.with_name(f"{folder.name}-alone"), timeout_factor, slot)
@@ -97,23 +90,3 @@ class Jobs(Struct, frozen=True, kw_only=True):
         visible = listed.split(",")[: self.gpus] if listed else [str(index) for index in range(self.gpus)]
         first = slot.number % len(visible)
         return {"CUDA_VISIBLE_DEVICES": ",".join(visible[first:] + visible[:first])}
-
-
-def faults_in(processes: Iterable[Process]) -> bool:
-    """Some finding shows a fault, however the tests came to run. The other kinds can follow from any failure."""
-    kinds = {finding.kind for process in processes for reading in process.readings for finding in reading.findings}
-    return not kinds <= {Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.LEAK}
-
-
-def starved(result: JobResult) -> bool:
-    """It ran out of time or memory, and nothing else is wrong with it."""
-    short = False
-    for process in result.processes:
-        failures = [test.message or process.output for test in process.tests if test.outcome is Outcome.FAILED]
-        gaps = [reading.gap.line for reading in process.readings if reading.gap]
-        texts = (*gaps, *failures, process.output if failures or process.complaint else "")
-        wanted = process.exit.status == -9 or any(map(_WANT.search, texts))
-        if faults_in([process]) or (failures and not wanted):
-            return False
-        short |= wanted or process.exit.ending is Ending.TIMEOUT
-    return short

@@ -21,6 +21,7 @@ from gpugate.model.words import Kind
 from gpugate.reports import terminal
 from gpugate.reports.progress import Progress
 from gpugate.verdicts.findings import suppress
+from gpugate.verdicts.judge import provokable
 from gpugate.verdicts.merge import Folder
 from gpugate.verdicts.policy import Terms, assess_part
 
@@ -42,8 +43,10 @@ class Recorder(Struct, frozen=True, kw_only=True):
         self, run: Run, gate: Gate, earlier: Callable[[str], tuple[Gate, Evidence]]
     ) -> tuple[Evidence, GateStatus]:
         """Gives the evidence with its secrets, since later gates must know each test by its real name."""
-        share = Share(shard=run.shard, only=(self.test,) if self.test else None)
-        share = share if selection.divisible(gate) else Share()
+        share = Share(
+            shard=run.shard if selection.divisible(gate) else None,
+            only=(self.test,) if self.test and selection.has_tests(gate) else None,
+        )
         folder = self.site.gate_folder(gate.id)
         began: list[float] = []
         announced: set[object] = set()
@@ -68,6 +71,7 @@ class Recorder(Struct, frozen=True, kw_only=True):
             earlier=earlier,
             begin=begin,
             announce=announce,
+            counts=lambda finding: self._counts(gate, finding),
         )
         evidence = located(attempt.run(), lambda finding: self._placed(gate, folder, finding))
         evidence = replace(evidence, seconds=round(time.monotonic() - began[0], 3) if began else 0.0)
@@ -80,10 +84,14 @@ class Recorder(Struct, frozen=True, kw_only=True):
 
     def _placed(self, gate: Gate, folder: Path, finding: Finding) -> Finding:
         again = [{"{gate}": gate.id, "{check}": gate.check}.get(word, word) for word in self.again]
-        if finding.test and selection.divisible(gate) and "{gate}" in self.again:
+        if finding.test and selection.has_tests(gate) and "{gate}" in self.again:
             again.append(f"--test={finding.test}")
         project = self.site.project
         return locate(finding, project.root, project.files, (self.site.state / "jit", folder), tuple(again))
+
+    def _counts(self, gate: Gate, finding: Finding) -> bool:
+        expected = gate.suite and gate.suite.expect_api_errors and provokable(finding)
+        return not expected and bool(suppress([finding], self.terms.suppressions, gate.id, self.terms.today)[0])
 
     def _announce(self, gate: Gate, finding: Finding) -> None:
         # Its test is not known yet, so a suppression that names one may still hide it.

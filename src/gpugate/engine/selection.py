@@ -22,8 +22,12 @@ def with_needs(plan: Plan, gates: Sequence[Gate]) -> list[Gate]:
     return [gate for gate in plan.gates if gate.id in ids]
 
 
-def divisible(gate: Gate) -> bool:
+def has_tests(gate: Gate) -> bool:
     return gate.suite is not None and gate.suite.runner != "command"
+
+
+def divisible(gate: Gate) -> bool:
+    return has_tests(gate) and not (gate.suite and gate.suite.serial)
 
 
 def shard_of(plan: Plan, gates: Sequence[Gate], shard: tuple[int, int]) -> list[Gate]:

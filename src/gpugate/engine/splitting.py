@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 
 from gpugate.checks.plain import Check
-from gpugate.engine.jobs import faults_in
-from gpugate.model.evidence import Activity, Ending, Evidence, Outcome, Process, TestResult
+from gpugate.model.evidence import Activity, Evidence, Outcome, Process, TestResult
 from gpugate.model.plan import Words
-from gpugate.model.words import Cause, Kind
+from gpugate.model.words import Cause
 
 UNTOUCHED = "it never touched CUDA in the plain run"
 
@@ -30,12 +29,13 @@ def untouched(plain: Evidence) -> dict[str, str]:
     tests = results_of(plain)
     if not fully_witnessed(plain) or not (plain.shard or any(test.launches for test in tests)):
         return {}
-    return {test.id: UNTOUCHED for test in tests if test.outcome is Outcome.PASSED and not (test.calls or test.spawns)}
+    needed = {test.id for test in tests if test.outcome is not Outcome.PASSED or test.calls or test.spawns}
+    return {test.id: UNTOUCHED for test in tests if test.id not in needed}  # two tests can share an id
 
 
-def cleared(plain: Evidence, processes: list[Process]) -> tuple[list[Process], dict[str, str]]:
-    """A CTest test that stayed in on a doubt is left out after all, once the tool too has seen no CUDA in it."""
-    doubted = {t.id for t in results_of(plain) if t.spawns and not t.calls and t.outcome is Outcome.PASSED}
+def without_idle_tests(plain: Evidence, processes: list[Process]) -> tuple[list[Process], dict[str, str]]:
+    """A CTest test that stayed in with no CUDA call is left out after all, once the tool too has seen no CUDA in it."""
+    doubted = {t.id for t in results_of(plain) if not t.calls and t.outcome is Outcome.PASSED}
     kept, left_out = [], {}
     for process in processes:
         idle = process.readings and all(r.refusal and r.refusal.cause is Cause.NO_CUDA_CALL for r in process.readings)
@@ -47,6 +47,7 @@ def cleared(plain: Evidence, processes: list[Process]) -> tuple[list[Process], d
 
 
 def launchers(plain: Evidence) -> dict[str, bool]:
+    """The tests that launched kernels, and whether each did so itself or only through its fixtures."""
     ran = (test for test in results_of(plain) if test.outcome is Outcome.PASSED)
     return {test.id: test.launches > test.fixture_launches for test in ran if test.launches}
 
@@ -76,17 +77,3 @@ def split(tests: Sequence[TestResult], seen: Activity, check: Check, most: int, 
         share.append(test)
         heapq.heapreplace(loads, (load + seconds[test], index, share))
     return [tuple(share) for *_, share in sorted(loads)]
-
-
-def upset(plain: Evidence, processes: Sequence[Process]) -> list[str]:
-    """Tests that passed in the plain run and not here, when nothing but the absence of other tests explains it."""
-    readings = [reading for process in processes for reading in process.readings]
-    if (
-        faults_in(processes)
-        or any(finding.kind is Kind.CRASH for reading in readings for finding in reading.findings)
-        or any(r.gap or (r.refusal and r.refusal.cause is not Cause.NO_CUDA_CALL) for r in readings)
-        or any(process.complaint or process.exit.ending is not Ending.EXITED for process in processes)
-    ):
-        return []
-    passed = {test.id for test in results_of(plain) if test.outcome is Outcome.PASSED}
-    return sorted({t.id for p in processes for t in p.tests if t.id in passed and t.outcome is not Outcome.PASSED})

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from gpugate.checks.plain import Check
-from gpugate.engine import splitting
+from gpugate.engine import reruns, splitting
 from gpugate.engine.following import Followers
 from gpugate.engine.jobs import Jobs
 from gpugate.engine.slots import Slot
@@ -56,30 +56,42 @@ class SuiteRun:
 
     def plain(self, evidence: Evidence) -> Evidence:
         with self._pool:
-            return self._joined(evidence, self._run(self._check, [self._share]))
+            return self._recorded(evidence, self._run(self._check, [self._share]))
 
     def checked(self, evidence: Evidence, await_plain: Callable[[], Evidence], plain_folder: Path) -> Evidence:
         with self._pool:
             plain, followers = self._follow(self._pool.submit(await_plain), plain_folder / "1")
             seen = combined(process.activity for process in plain.processes)
             check = self._check.taught(seen) if splitting.fully_witnessed(plain) else self._check
-            early = followers.standing(check)
+            early = followers.standing(check, self._jobs.counts)
             if plain.obstacle:
-                return self._joined(evidence, Round(early, plain.obstacle))
+                return self._recorded(evidence, Round(early, plain.obstacle))
             if any(process.exit.ending is Ending.TIMEOUT for process in plain.processes):
                 self._factor = min(self._factor, 2)  # it hangs with no check at all, and has already failed for that
             evidence = replace(evidence, kernels_left_out=check.kernels_left_out)
-            left_out = splitting.untouched(plain) if check.on_device else {}
+            left_out = splitting.untouched(plain) if check.on_device and not self._jobs.suite.serial else {}
             shares = self._shares(plain, check, early, left_out)
             rest = self._run(check, shares)
-            joined = self._joined(evidence, Round(early + rest.results, rest.obstacle), plain, left_out)
+            ran = Round(early + rest.results, rest.obstacle)
+            if (left_out or early or len(shares) > 1) and (why := self._why_whole(plain, ran.results)):
+                ran, left_out = self._run(check, [Share(only=self._share.only, without=plain.elsewhere)]), {}
+                evidence = replace(evidence, notes=(f"Run again whole, since apart from the other tests {why}",))
+            return self._recorded(evidence, ran, plain, left_out)
 
-            apart = self._jobs.suite.runner == "pytest" and (left_out or early or len(shares) > 1)
-            if not (apart and (upset := splitting.upset(plain, joined.processes))):
-                return joined
-            whole = self._run(check, [Share(only=self._share.only, without=plain.elsewhere)])
-            note = f"Run again whole, since these did not pass apart from the other tests: {listed(upset)}"
-            return self._joined(replace(evidence, notes=(note,)), whole, plain)
+    def _why_whole(self, plain: Evidence, results: list[JobResult]) -> str | None:
+        """What shows that the suite's tests need each other, if anything does."""
+        if not (results and all(reruns.may_be_replaced(plain, result, self._jobs.counts) for result in results)):
+            return None
+        if worse := {test for result in results for test in reruns.did_worse(plain, result)}:
+            # They must do as badly with no check at all, or the check has brought out a fault of theirs.
+            suspects = (result for result in results if reruns.did_worse(plain, result))
+            shares = [Share(only=tuple(test.id for test in result.tests)) for result in suspects]
+            unchecked = self._run(Check(self._check.setting), shares).results
+            again = {test for result in unchecked for test in reruns.did_worse(plain, result)}
+            return f"these do not run as in the plain run: {listed(sorted(worse))}" if worse <= again else None
+        narrowed = self._options.select or any(result.left_out for result in results)
+        lost = [] if narrowed else reruns.lost_kernels(plain, results)
+        return f"these kernels are not launched: {listed(lost)}" if lost else None
 
     def _follow(self, plain: Future[Evidence], its_job: Path) -> tuple[Evidence, Followers]:
         """Wait for the plain run, and for any processes that checked its tests meanwhile."""
@@ -101,7 +113,9 @@ class SuiteRun:
 
     def _shares(self, plain: Evidence, check: Check, early: list[JobResult], left_out: dict[str, str]) -> list[Share]:
         """One for each process that is still needed."""
-        settled = {*plain.elsewhere, *left_out, *(test for each in early for test in (*each.begun, *each.left_out))}
+        settled = {*plain.elsewhere, *left_out}
+        for result in early:
+            settled.update(result.left_out, (test.id for test in result.tests))
         if early and all(settled.issuperset(result.collected) for result in early):
             return []
         tests = [test for test in splitting.results_of(plain) if test.id not in settled]
@@ -119,17 +133,17 @@ class SuiteRun:
         ]
         self._wait(list(itertools.chain(*passes)), WATCH_SECONDS)
         results: list[JobResult] = []
-        begun, obstacle = [set[str]() for _ in passes], None
-        for futures, tests in zip(passes, begun, strict=True):
+        deeds, obstacle = [set[tuple[str, bool]]() for _ in passes], None
+        for futures, done in zip(passes, deeds, strict=True):
             for future in futures:
                 try:
                     results.append(future.result())
-                    tests.update(results[-1].begun)
+                    done.update((test.id, test.launches > test.fixture_launches) for test in results[-1].tests)
                 except UnavailableError as error:
                     obstacle = error.obstacle
         # A test's result in one pass does not stand for another.
-        if not obstacle and (lacking := sorted(set.union(*begun) - set.intersection(*begun))):
-            obstacle = Obstacle(Cause.MISSING_TESTS, f"ran in only one of the passes: {listed(lacking)}")
+        if not obstacle and (uneven := sorted({test for test, _ in set.union(*deeds) - set.intersection(*deeds)})):
+            obstacle = Obstacle(Cause.MISSING_TESTS, f"ran or launched in only one of the passes: {listed(uneven)}")
         return Round(results, obstacle)
 
     def _wait(self, futures: Sequence[Future[Any]], pause: float, meanwhile: Callable[[], None] = lambda: None) -> None:
@@ -150,7 +164,7 @@ class SuiteRun:
                     for finding in reading.findings:
                         self._announce(finding)
 
-    def _joined(
+    def _recorded(
         self, evidence: Evidence, ran: Round, plain: Evidence | None = None, untouched: dict[str, str] | None = None
     ) -> Evidence:
         results = ran.results
@@ -161,9 +175,12 @@ class SuiteRun:
         processes = [process for result in results for process in result.processes]
         left_out = (untouched or {}) | {test: why for result in results for test, why in result.left_out.items()}
         if plain and self._options.select:
-            left_out |= dict.fromkeys(sorted(set(plain.collected) - set(collected)), NOT_SELECTED)
+            # A module that skips itself only under the check hides its tests from `select` too.
+            skipped = {test.id for process in processes for test in process.tests}.difference(plain.collected)
+            gone = set(plain.collected).difference(collected)
+            left_out |= {t: NOT_SELECTED for t in sorted(gone) if not any(matches_test(t, node) for node in skipped)}
         if plain and self._jobs.suite.runner == "ctest":
-            processes, idle = splitting.cleared(plain, processes)
+            processes, idle = splitting.without_idle_tests(plain, processes)
             left_out |= idle
         notes = [*self._check.notes, *evidence.notes, *(note for result in results for note in result.notes)]
         for pattern in self._options.leave_out:

@@ -55,6 +55,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     gap: Obstacle | None = None  # checking began but fell short: cut off, an internal error, a limit
     completed: int = 0  # runs that reached their summary and were not refused
     unprinted: int = 0  # errors that the summary counts beyond those printed
+    unguarded: bool = False  # the fence ran, and met no allocation that it could guard
 
 
 class Launches(Struct, frozen=True):

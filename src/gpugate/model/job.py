@@ -49,7 +49,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     readings: tuple[Reading, ...] = ()
     activity: dict[int, Activity] = {}  # by mark
     instrumented: dict[str, Words] = {}
-    childless: bool = False  # the witness saw it end without having started another program
+    childless: str | None = None  # its first program, if the witness saw that end without having started another
 
 
 class Harness(Protocol):
@@ -100,8 +100,8 @@ class JobResult(Struct, frozen=True, kw_only=True):
     notes: Words = ()
 
     @property
-    def begun(self) -> set[str]:
-        return {test.id for process in self.processes for test in process.tests}
+    def tests(self) -> list[TestResult]:
+        return [test for process in self.processes for test in process.tests]
 
 
 class Glimpse(Struct, frozen=True, kw_only=True):

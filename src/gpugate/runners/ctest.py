@@ -208,11 +208,12 @@ def _process(job: Job, name: str, test: Test, folder: Path | None, result: Resul
     if seen.status is None and outcome in (Outcome.PASSED, Outcome.FAILED):
         # The tool puts its own status in place of the program's when that never calls CUDA.
         record = replace(record, outcome=Outcome.SKIPPED, message=BEFORE_CUDA)
+    spawns = seen.childless != test.command[0]
     return Process(
         command=test.command,
         exit=result.exit,
         output=record.message,
-        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=not seen.childless),),
+        tests=(replace(record, calls=activity.calls, launches=activity.launches, spawns=spawns),),
         activity=activity,
         readings=googletest.with_cases(seen.readings, result.output),
         instrumented=seen.instrumented,

@@ -191,8 +191,8 @@ def _with_test(finding: Finding, tests: tuple[TestResult, ...]) -> Finding:
 
 
 def _complaint(events: Events, tests: tuple[TestResult, ...], status: int | None, output: str) -> str | None:
-    if status is None:  # the check hides it
-        status = next((event.status for event in events["finished"]), 0)
+    if status in (None, _TESTS_FAILED):  # a check can hide it, or tell only that it was not 0
+        status = next((event.status for event in events["finished"]), 0) or status or 0
     failed = any(test.outcome is Outcome.FAILED for test in tests)
     if status in (0, _NO_TESTS) or (failed and events["finished"] and status in (_TESTS_FAILED, _INTERRUPTED)):
         return None

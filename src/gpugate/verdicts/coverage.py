@@ -3,7 +3,6 @@
 A policy excuses causes one by one, so every shortfall is listed, except those that only follow from another.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from gpugate.model.words import Cause, Verdict
 from gpugate.verdicts.canary import doubts
 
 _OF_THE_TOOL = (Cause.TOOL_LIMIT, Cause.TOOL_ERROR)
-_STARVED = re.compile(r"(?<!allocated no )memory").search  # the fence's "allocated no memory" is no want of it
 
 
 class Shortfall(NamedTuple):
@@ -34,7 +32,8 @@ def incomplete(cause: Cause, line: str) -> Shortfall:
 def hindered(process: Process) -> bool:
     """The check refused it, or ran out of memory itself, so its failures are not the project's."""
     gaps = (reading.gap for reading in process.readings if reading.gap)
-    return any(map(_refusal, process.readings)) or any(gap.cause in _OF_THE_TOOL and _STARVED(gap.line) for gap in gaps)
+    starved = any(gap.cause in _OF_THE_TOOL and "memory" in gap.line for gap in gaps)
+    return starved or any(map(_refusal, process.readings))
 
 
 def _refusal(reading: Reading) -> Obstacle | None:
@@ -72,6 +71,9 @@ def shortfalls(
     if nothing and nothing.cause in (Cause.NO_TESTS, Cause.ALL_SKIPPED):
         return
 
+    watched = [reading for process in processes for reading in process.readings if reading.completed]
+    if watched and all(r.unguarded for r in watched) and not (stopped or nothing or (part and evidence.elsewhere)):
+        yield incomplete(Cause.TOOL_LIMIT, "the tests allocated no memory of a kind that the fence can guard")
     uninstrumented = list(_uninstrumented(gate, processes, stopped)) if gate.check == HOSTSAN else []
     yield from uninstrumented
     if checked and not (began or stopped or nothing or gaps or uninstrumented):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from gpugate.model.evidence import Finding
+from gpugate.model.names import matches, matches_test
 from gpugate.model.plan import Suppression
 from gpugate.model.status import Suppressed
 
@@ -16,7 +17,7 @@ def suppress(
     findings: Iterable[Finding], suppressions: Iterable[Suppression], gate_id: str, today: date
 ) -> tuple[tuple[Finding, ...], tuple[Suppressed, ...]]:
     """The findings that remain, and what each suppression hid. Call it before `fold`, while each has one test."""
-    live = [each for each in suppressions if (not each.expires or today < each.expires) and _fits(gate_id, each.gate)]
+    live = [each for each in suppressions if (not each.expires or today < each.expires) and _holds_in(gate_id, each)]
     kept: list[Finding] = []
     hidden: Counter[Suppression] = Counter()
     for finding in findings:
@@ -27,19 +28,27 @@ def suppress(
     return tuple(kept), tuple(Suppressed(each.name, each.reason, count) for each, count in hidden.items())
 
 
+def _holds_in(gate_id: str, suppression: Suppression) -> bool:
+    return matches(gate_id, suppression.gate or "*")
+
+
 def _hides(suppression: Suppression, finding: Finding) -> bool:
     return (
         suppression.kind in (None, finding.kind)
         and _fits(finding.kernel, suppression.kernel)
         and _fits(finding.file, suppression.file)
         and _fits(finding.message, suppression.message)
-        and all(_fits(test, suppression.test) for test in (finding.test, *finding.other_tests))
+        and all(_of_test(test, suppression.test) for test in (finding.test, *finding.other_tests))
         and (suppression.frame is None or any(_fits(frame, suppression.frame) for frame in finding.frames))
     )
 
 
+def _of_test(test: str | None, glob: str | None) -> bool:
+    return glob is None or (test is not None and matches_test(test, glob))
+
+
 def _fits(text: str | None, glob: str | None) -> bool:
-    # A parametrised test's id has brackets, which a glob would read as a set of characters.
+    # A name with brackets of its own can be pasted as it is.
     return glob is None or (text is not None and (text == glob or fnmatchcase(text, glob)))
 
 

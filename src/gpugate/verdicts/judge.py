@@ -100,11 +100,11 @@ def _examine_suite(
     tests = sorted(_worst_results(evidence), key=lambda test: order.get(test.id, 0))
     seen = sorted(_findings(suite, evidence), key=lambda f: (order.get(f.test, len(order)), f.file or "", f.line or 0))
     found, suppressed = suppress(seen, suppressions, gate.id, today)
-    expected = [finding for finding in found if suite.expect_api_errors and _provokable(finding)]
+    expected = [finding for finding in found if suite.expect_api_errors and provokable(finding)]
     kernels = combined(process.activity for process in evidence.processes).kernels
     status = replace(
         status,
-        findings=fold([finding for finding in found if not (suite.expect_api_errors and _provokable(finding))]),
+        findings=fold([finding for finding in found if not (suite.expect_api_errors and provokable(finding))]),
         tolerated=fold(expected),
         suppressed=suppressed,
         tests=tuple(tests),
@@ -142,7 +142,7 @@ def _findings(suite: Suite, evidence: Evidence) -> Iterator[Finding]:
 _OF_AN_EARLY_END = (Kind.CRASH, Kind.EXIT_STATUS, Kind.LEAK)
 
 
-def _provokable(finding: Finding) -> bool:
+def provokable(finding: Finding) -> bool:
     """An API error that a test can ask for. Errors 700 and 710 to 719 are the trace of a fault on the device."""
     codes = (700, *range(710, 720))
     return finding.kind is Kind.API_ERROR and not any(f"(error {code})" in finding.message for code in codes)

@@ -1,7 +1,8 @@
 // Proves that a command started no other program, which might have run with an environment that lacks the witness.
-// Whatever goes wrong here leaves no proof, and the command stays in the checks.
+// With no proof, the command stays in the checks.
 #include <errno.h>
 #include <signal.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -21,5 +22,7 @@ __attribute__((destructor)) static void prove_childless(void) {
     if (getpid() != first_process || getrusage(RUSAGE_CHILDREN, &reaped) || sigaction(SIGCHLD, NULL, &on_child)) return;
     bool uncounted = on_child.sa_handler == SIG_IGN || on_child.sa_flags & SA_NOCLDWAIT;
     bool none_left = waitid(P_ALL, 0, &running, WEXITED | WNOHANG | WNOWAIT | __WALL) && errno == ECHILD;
-    if (none_left && !uncounted && !reaped.ru_minflt && !reaped.ru_maxrss) create_in_folder("childless");
+    if (!none_left || uncounted || reaped.ru_minflt || reaped.ru_maxrss) return;
+    // It is named, since the witness cannot load into a static program and may first meet a child of one.
+    append_line("childless", "%s", (const char *)getauxval(AT_EXECFN));
 }

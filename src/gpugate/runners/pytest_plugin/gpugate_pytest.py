@@ -81,6 +81,8 @@ class Recorder:
         # One tool for each process gives each its own log, so under a check gpugate does the splitting.
         if self.orders["checked"] and hasattr(config.option, "numprocesses"):
             config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
+        if self.orders["checked"]:  # pytest empties that folder at its start, under the other processes' feet
+            config.option.basetemp = None
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self) -> bool | None:
@@ -94,17 +96,17 @@ class Recorder:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         yield  # after every other plugin has made its choice
-        collected = [item.nodeid for item in items]
+        collected = [_id(item) for item in items]
         index, count = self.orders["shard"] or (1, 1)
         ours = set(sorted(collected)[index - 1 :: count])
         elsewhere = [test for test in collected if test not in ours]
         if self.orders["only"] is not None:
             ours &= set(self.orders["only"])
         ours -= set(self.orders["without"])
-        left_out = {item.nodeid: self.reason_to_leave_out(item) for item in items} if self.orders["checked"] else {}
+        left_out = {_id(item): self.reason_to_leave_out(item) for item in items} if self.orders["checked"] else {}
         left_out = {test: reason for test, reason in left_out.items() if reason}
-        items[:] = [item for item in items if item.nodeid in ours and item.nodeid not in left_out]
-        chosen = [] if self.orders["feed"] else [item.nodeid for item in items]
+        items[:] = [item for item in items if _id(item) in ours and _id(item) not in left_out]
+        chosen = [] if self.orders["feed"] else [_id(item) for item in items]
         self.record("collected", tests=collected, chosen=chosen, elsewhere=elsewhere, left_out=left_out)
         if self.orders["feed"]:
             # pytest's loop takes a list that grows, but it must know each test's successor.
@@ -114,23 +116,23 @@ class Recorder:
     def reason_to_leave_out(self, item: pytest.Item) -> str | None:
         for marker in item.iter_markers(MARKER):
             if not marker.args or not str(marker.kwargs.get("reason", "")).strip():
-                raise pytest.UsageError(f'{item.nodeid}: write {MARKER}("CHECK", ..., reason="why")')
+                raise pytest.UsageError(f'{_id(item)}: write {MARKER}("CHECK", ..., reason="why")')
             if self.orders["check"] in marker.args:
                 return str(marker.kwargs["reason"])
-        return next((why for regex, why in self.orders["leave_out"] if re.fullmatch(regex, item.nodeid, re.S)), None)
+        return next((why for regex, why in self.orders["leave_out"] if re.fullmatch(regex, _id(item), re.S)), None)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
         self.note_logs(None)
-        self.test, self.reports = item.nodeid, []
+        self.test, self.reports = _id(item), []
         self.marks += 2
         self.fixture_mark = os.getpid() << 32 | self.marks
-        self.record("began", test=item.nodeid, mark=self.fixture_mark)
+        self.record("began", test=_id(item), mark=self.fixture_mark)
         self.mark(self.fixture_mark)
         yield
         self.mark(0)
         error = _wait_for_device() if self.orders["device"] else 0
-        self.note_logs(item.nodeid)
+        self.note_logs(_id(item))
         self.test = None
         # A test that pytest.exit() cut short has set-up's report alone.
         if any(report.when == "teardown" for report in self.reports):
@@ -138,7 +140,7 @@ class Recorder:
             outcome = _outcome(worst)
             if error in STICKY_ERRORS and not worst.failed:
                 outcome = {"outcome": "failed", "message": f"it left its CUDA context dead, with error {error}"}
-            self.record("ended", test=item.nodeid, seconds=sum(report.duration for report in self.reports), **outcome)
+            self.record("ended", test=_id(item), seconds=sum(report.duration for report in self.reports), **outcome)
         spent = error in STICKY_ERRORS or sum(self.log_sizes.values()) > FLOOD
         if spent and not item.session.shouldfail and not hasattr(item.config, "workerinput"):
             self.record("spent")
@@ -162,11 +164,17 @@ class Recorder:
             self.record("finished", status=int(session.exitstatus))
 
 
+def _id(item: pytest.Item) -> str:
+    """Up to 3.8, xdist adds `@GROUP` to the ids in its workers."""
+    grouped = getattr(item.config.option, "loadgroup", False) and item.get_closest_marker("xdist_group")
+    return re.sub(r"@[^\]@:]*$", "", item.nodeid) if grouped else item.nodeid
+
+
 def _as_fed(feed: Path, items: list[pytest.Item]) -> Iterator[pytest.Item]:
     """The tests that gpugate names in `feed`, as the plain run passes them."""
     by_id: dict[str, list[pytest.Item]] = {}
     for item in items:
-        by_id.setdefault(item.nodeid, []).append(item)
+        by_id.setdefault(_id(item), []).append(item)
     with feed.open("rb", buffering=0) as file:
         more, partial = True, b""
         while more:
