@@ -1,6 +1,8 @@
 """The examples, as their READMEs tell."""
 
 import importlib.util
+import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from gpugate.doors.cli import main
+from gpugate.toolchains import host
 from tests.support.tools import needs_cmake
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,6 +41,21 @@ def test_with_no_gpu_the_cmake_example_builds_and_passes_its_host_label(project)
     alone = ["ctest", "--test-dir", project.root / ".gpugate/build/release", "-L", "gpu"]
     output = subprocess.check_output(alone, env=project.env | {"CUDA_VISIBLE_DEVICES": ""}, text=True)
     assert len(re.findall(r"device_\d+ \(Skipped\)", output)) == 3
+
+
+@needs_cmake
+@pytest.mark.parametrize(("tools", "cause"), [((), "command-not-found"), (("make",), "no-toolchain")])
+def test_a_tool_that_cmake_lacks_is_not_the_projects_failure(project, tmp_path, monkeypatch, tools, cause):
+    for tool in ("cmake", "g++", "as", "ld", "uname", *tools):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    variant = "[variant.v]\ncmake = { options = { CMAKE_FIND_USE_CMAKE_SYSTEM_PATH = false } }\n"
+    example(project, "cmake").config(variant + "[suite.s]\nctest = []\ndevice = false")
+    monkeypatch.setattr(host, "DEFAULT_CUDA_HOME", str(tmp_path / "none"))
+    monkeypatch.setattr(os, "environ", {"PATH": str(tmp_path), "GPUGATE_CACHE": str(tmp_path / "cache")})
+    monkeypatch.chdir(project.root)
+    assert main(["run"]) == 3
+    gate, _ = json.loads((project.root / "gate-results/status.json").read_text())["gates"]
+    assert (gate["verdict"], gate["cause"]) == ("did-not-run", cause)
 
 
 def test_with_no_gpu_the_cupy_example_does_not_run_and_its_kernel_compiles_both_ways(project):

@@ -1,6 +1,7 @@
 """Builds a variant, or takes its build folder from the cache."""
 
 import os
+import re
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -12,11 +13,12 @@ from gpugate.checks.binaries import built_kernels
 from gpugate.engine.cache import BuildCache, empty
 from gpugate.engine.recipe import Recipe, names_its_location, recipe_of, why_not_to_store
 from gpugate.engine.site import Site
+from gpugate.engine.slots import Rank
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Evidence, Process
 from gpugate.model.job import tail
 from gpugate.model.plan import BUILD, Gate, Variant, Words
-from gpugate.model.step import Step
+from gpugate.model.step import Step, Toolchain
 from gpugate.model.words import Cause, Verdict
 from gpugate.verdicts.judge import judge
 
@@ -48,7 +50,7 @@ def build(site: Site, variant: Variant, logs: Path) -> Evidence:
 
     notes = [_why_missed(recipe, memo)] if site.use_cache else []
     processes = []
-    with site.slots.take(0):
+    with site.slots.take(Rank.BUILD):
         empty(folder)  # an incremental build trusts file times and the project's own dependency rules
         memo.write_bytes(msgspec.json.encode(recipe))
         began = memo.stat().st_ctime
@@ -57,6 +59,8 @@ def build(site: Site, variant: Variant, logs: Path) -> Evidence:
             ended = site.run(variant, Step(command=command, log=log, timeout=variant.timeout, writes=(folder,)))
             processes.append(Process(command=command, exit=ended, output=tail(log)))
             if ended.status != 0:
+                if variant.cmake and number == 1:
+                    _require_cmake_tools(processes[0].output, toolchain)
                 return replace(evidence, processes=tuple(processes))
     if site.use_cache:
         reason = why_not_to_store(site, variant, recipe, began)
@@ -68,6 +72,14 @@ def build(site: Site, variant: Variant, logs: Path) -> Evidence:
             reason = str(error)
         notes += [f"Not cached: {reason}."] if reason else []
     return replace(evidence, processes=tuple(processes), notes=tuple(notes), built_kernels=built_kernels(folder))
+
+
+def _require_cmake_tools(output: str, toolchain: Toolchain) -> None:
+    """CMake fails alike for a mistake of the project's and for a tool that this machine lacks."""
+    if "CMAKE_MAKE_PROGRAM is not set" in output:
+        raise UnavailableError(Cause.COMMAND_NOT_FOUND, "CMake finds no build program, such as make or ninja")
+    if not toolchain.cuda and re.search("No CMAKE_CUDA_COMPILER could be found|Failed to find nvcc", output):
+        raise UnavailableError(Cause.NO_TOOLCHAIN, f"CMake needs nvcc, and the toolchain `{toolchain.name}` has none")
 
 
 def require_built(gate: Gate, evidence: Evidence, name: str) -> None:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from enum import IntEnum
 from threading import Condition, Lock
 from typing import Any, TypeVar
 
@@ -27,6 +28,15 @@ class Once:
             except BaseException as error:
                 future.set_exception(error)
         return future.result()
+
+
+class Rank(IntEnum):
+    """Which work goes first. A suite's rank is SUITE, plus its check's place among the checks."""
+
+    BUILD = 0
+    CANARY = 1
+    SUITE = 2
+    BENCHMARK = 1000
 
 
 class Slot:
@@ -59,7 +69,7 @@ class Slots:
     def take_idle(self, count: int) -> list[Slot]:
         """All of them at once, or none. Each must be given back with `leave`."""
         with self._changed:
-            slots = [Slot(0, False) for _ in range(count)] if count <= self.idle else []
+            slots = [Slot(Rank.SUITE, False) for _ in range(count)] if count <= self.idle else []
             for slot in slots:
                 self._enter(slot)
             return slots
