@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpugate.engine import results, workspace
+from gpugate.engine import workspace
+from gpugate.engine.writer import writing
 from gpugate.model.evidence import Ending, Evidence, Exit, Outcome, Process, TestResult
 from gpugate.model.plan import Run, Source
 
@@ -57,7 +58,7 @@ def stored(folder, count):
     ids = tuple(f"tests/test_frames.py::test_decodes[{case}]" for case in range(count // SUITES))
     tests = tuple(TestResult(id=test, outcome=Outcome.PASSED, seconds=0.01) for test in ids)
     process = Process(command=("pytest",), exit=Exit(Ending.EXITED, 0, 1), tests=tests)
-    with results.writing(folder / str(count)) as writer:
+    with writing(folder / str(count)) as writer:
         writer.write_plan(Run(id="r", started=0, plan=plan, source=Source(), selected=tuple(g.id for g in plan.gates)))
         for gate in plan.gates:
             writer.write_evidence(Evidence(gate=gate.id, run="r", processes=(process,), collected=ids), ())

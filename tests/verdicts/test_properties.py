@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpugate.engine import results
+from gpugate.engine.writer import writing
 from gpugate.model.errors import UsageError
 from gpugate.model.evidence import Activity, Provenance, Reading
 from gpugate.model.words import Cause
@@ -144,7 +145,7 @@ def damage(rng, path):
 def test_damage_on_disk_always_blocks_even_beside_a_pass(rng, tmp_path):
     def stored(name, record):
         made = folder(name, record)
-        with results.writing(tmp_path / name) as writer:
+        with writing(tmp_path / name) as writer:
             writer.write_plan(made.run)
             writer.write_evidence(made.evidence[MEMCHECK.id], [("1/output.log", b"what it printed\n")])
         assert results.read_folder(tmp_path / name).evidence[MEMCHECK.id].obstacle == record.obstacle

@@ -11,7 +11,7 @@ from gpugate.engine.builds import build, require_built
 from gpugate.engine.canaries import set_up
 from gpugate.engine.git import git, require_commit
 from gpugate.engine.site import Site
-from gpugate.engine.slots import Once
+from gpugate.engine.slots import Once, Rank
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Evidence, Process, Samples, combined
 from gpugate.model.job import OUTPUT, Timeline, tail
@@ -20,7 +20,6 @@ from gpugate.model.step import Project, Step
 from gpugate.model.words import Cause
 from gpugate.verdicts.comparison import read_samples
 
-LAST = 1000  # after every other kind of work
 MAX_OUTPUT = 8 << 20
 
 
@@ -31,7 +30,7 @@ def measure(site: Site, gate: Gate, benchmark: Benchmark, folder: Path, evidence
     checks = {name: set_up(place, replace(gate, variant=variant)) for name, (place, variant) in sides.items()}
     samples: dict[str, list[dict[str, tuple[float, ...]]]] = {name: [] for name in sides}
     processes: list[Process] = []
-    with site.slots.take(LAST, alone=True):
+    with site.slots.take(Rank.BENCHMARK, alone=True):
         for number in range(1, benchmark.passes + 1):
             # The order alternates, so that a drift in the machine's speed falls on both sides.
             for name in sorted(sides, reverse=number % 2 == 0):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpugate.checks import CHECKS
 from gpugate.checks.plain import Check, Setting
 from gpugate.engine.site import HELPER_SECONDS, Site, blame
+from gpugate.engine.slots import Rank
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Canary, Process, combined
 from gpugate.model.job import OUTPUT, Timeline, tail
@@ -92,7 +93,7 @@ def _run(site: Site, gate: Gate, check: Check, program: Words, folder: Path) -> 
         writes=(folder,),
         gpu=gate.device,
     )
-    with site.slots.take(1):
+    with site.slots.take(Rank.CANARY):
         ended = site.run(gate.variant, step)
     seen = check.observe(folder, ended.status, Timeline())
     return Process(

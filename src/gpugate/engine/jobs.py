@@ -11,7 +11,7 @@ from gpugate.checks import CHECKS
 from gpugate.checks.plain import Check
 from gpugate.engine.reruns import Counts, starved
 from gpugate.engine.site import Device, Site
-from gpugate.engine.slots import Slot, Slots
+from gpugate.engine.slots import Rank, Slot, Slots
 from gpugate.model.evidence import Exit
 from gpugate.model.job import Job, JobResult, Share
 from gpugate.model.plan import Gate, Suite
@@ -29,7 +29,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
     counts: Counts
 
     def run(self, check: Check, share: Share, folder: Path, timeout_factor: float) -> JobResult:
-        slots, rank = self.site.slots, 2 + list(CHECKS).index(self.gate.check)
+        slots, rank = self.site.slots, Rank.SUITE + list(CHECKS).index(self.gate.check)
         # CTest's tests work in the build folder, and were not written to meet a copy of themselves there.
         turn = self.site.once(("ctest", self.gate.variant.name), lambda: Slots(1))
         with turn.take(rank) if self.suite.runner == "ctest" else nullcontext():

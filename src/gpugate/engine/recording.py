@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from gpugate.engine import selection
 from gpugate.engine.attempts import Attempt
 from gpugate.engine.locating import locate, located
-from gpugate.engine.results import Results
 from gpugate.engine.secrets import Secrets
 from gpugate.engine.site import Site
+from gpugate.engine.writer import Writer
 from gpugate.model.evidence import Evidence, Finding
 from gpugate.model.job import LOGS, Share
 from gpugate.model.plan import Gate, Run, Words
@@ -33,7 +33,7 @@ _JUDGED_LATE = (Kind.LEAK, Kind.API_ERROR, Kind.EXIT_STATUS, Kind.CRASH, Kind.OT
 class Recorder(Struct, frozen=True, kw_only=True):
     site: Site
     terms: Terms
-    writer: Results
+    writer: Writer
     progress: Progress
     secrets: Secrets
     test: str | None  # the one test to run

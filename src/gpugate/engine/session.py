@@ -23,6 +23,7 @@ from gpugate.engine.site import Site
 from gpugate.engine.slots import Once, Slots
 from gpugate.engine.status import readable, write_reports
 from gpugate.engine.workspace import Judging, Workspace, terms_of, under
+from gpugate.engine.writer import writing
 from gpugate.model.errors import UsageError
 from gpugate.model.evidence import Evidence
 from gpugate.model.names import suggest
@@ -63,7 +64,7 @@ def open_session(workspace: Workspace, options: Options, progress: Progress, sto
             root / source.STATE if configured else Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         )
         default = root / results.DEFAULT if configured and not options.test else state / "results"
-        writer = stack.enter_context(results.writing(options.results or default))
+        writer = stack.enter_context(writing(options.results or default))
         writer.check_free((results.PLAN, *REPORTS))
         writer.clear()
         scratch = stack.enter_context(_scratch(state, progress, stop))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 import msgspec
 from msgspec.structs import replace
@@ -118,7 +118,7 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
         folders = {"reads" if gpu else "writes": (folder,)}
         step = replace(Step(command=command, log=log, timeout=HELPER_SECONDS, gpu=gpu), **folders)
         # A container hands a whole folder back, so two commands must not write to one at once.
-        with self.once(("lock", folder), lambda: Slots(1)).take(0) if self.in_container(variant) else nullcontext():
+        with self.once(("lock", folder), Lock) if self.in_container(variant) else nullcontext():
             ended = self.run(variant, step)
         if ended.status != 0:
             how = "no end" if ended.status is None else described(ended.status)

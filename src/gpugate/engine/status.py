@@ -11,6 +11,7 @@ from gpugate.checks.binaries import demangle
 from gpugate.config import loading
 from gpugate.engine import results, workspace
 from gpugate.engine.git import commit_of
+from gpugate.engine.writer import Writer, writing
 from gpugate.model.errors import UsageError
 from gpugate.model.status import GateStatus, Status
 from gpugate.reports import REPORTS, comparison
@@ -28,7 +29,7 @@ def judge_folders(folders: Sequence[Path], out: Path | None, config: Path | None
             raise UsageError(f"{folder} holds no results; `gpugate run` writes them")
     paths = list(dict.fromkeys(path.resolve() for inside in found for path in inside))
     in_place = found == [[given[0]]]  # one folder, which itself holds a run
-    with results.writing(out or (given[0] if in_place else root / results.DEFAULT)) as writer:
+    with writing(out or (given[0] if in_place else root / results.DEFAULT)) as writer:
         writer.check_free(REPORTS)
         writer.remove(REPORTS)  # if this is refused or killed, they would pass for its answer
         read = [results.read_folder(path) for path in paths]
@@ -52,7 +53,7 @@ def _terms(folders: list[Folder], here: workspace.Workspace | None, judging: wor
     return terms
 
 
-def write_reports(writer: results.Results, status: Status) -> Status:
+def write_reports(writer: Writer, status: Status) -> Status:
     status = readable(status)
     writer.remove(REPORTS)  # if the disk fills half-way, no older report may stand among the new
     for name, render in REPORTS.items():
