@@ -147,7 +147,7 @@ def test_how_many_followers_pay(ended, to_go, processes, expected):
         (passed(200, 10), {}, 16, 1, 16),
         (passed(3, 100), {}, 16, 1, 3),
         (passed(200, 0.001, launches=50), {}, 16, 1, 4),
-        (passed(200, 0.001, launches=50), {}, 16, 2, 7),
+        (passed(200, 0.001, launches=50), {}, 16, 2, 8),
         (passed(200, 0.001, launches=50), {"k": "why"}, 16, 1, 1),
         ((), {}, 16, 1, 1),
     ],

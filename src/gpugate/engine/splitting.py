@@ -70,7 +70,7 @@ def split(tests: Sequence[TestResult], seen: Activity, check: Check, most: int, 
     launching = work - sum(test.seconds for test in tests)
     soonest = math.sqrt(work / START_SECONDS)  # where `work / count + START_SECONDS * count` is least
     useful = LAUNCHERS_PER_GPU * gpus * work / launching if launching > 0 else math.inf
-    count = max(1, int(min(most, len(seconds), soonest, useful)))
+    count = max(1, round(min(most, len(seconds), soonest, useful)))
     loads: list[tuple[float, int, list[str]]] = [(0.0, index, []) for index in range(count)]
     for test in sorted(seconds, key=lambda test: -seconds[test]):
         load, index, share = loads[0]
