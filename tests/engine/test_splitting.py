@@ -20,7 +20,7 @@ def test_first(n):
     fakegpu.launch('a')
     open('met', 'w') if {CHECKED} else time.sleep(.1)
 def test_waits():
-    fakegpu.launch('a')
+    fakegpu.launch('a'); time.sleep(.01)
     while not os.path.exists('met'): time.sleep(.05)
 @pytest.mark.parametrize('n', range(50))
 def test_tail(n): fakegpu.launch('a'); time.sleep(.01)

@@ -13,7 +13,7 @@ import msgspec
 
 from gpugate.checks.plain import Check
 from gpugate.engine import splitting
-from gpugate.engine.reruns import Counts, shows_a_fault, shows_anything, starved
+from gpugate.engine.reruns import Counts, shows_anything, starved
 from gpugate.engine.slots import Slot, Slots
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Outcome, TestResult
@@ -26,7 +26,7 @@ PACE = 2  # followers start late, so together they must be this much faster than
 
 
 def followable(plain: Glimpse) -> list[TestResult]:
-    """A test that keeps the GPU busy would only hold the plain run up."""
+    """A test that is mostly launches would only hold the plain run up."""
     passed = (test for test in plain.ended if test.outcome is Outcome.PASSED and test.calls)
     return [test for test in passed if test.seconds >= TURN_SECONDS * test.launches]
 
@@ -80,9 +80,8 @@ class Followers:
 
         def stands(result: JobResult) -> bool:
             # The print limit was set for the first tests alone.
-            if any(reading.unprinted for process in result.processes for reading in process.readings):
-                return shows_a_fault(result.processes, counts)
-            return not starved(result, counts) and (not blind or shows_anything(result.processes, counts))
+            capped = any(reading.unprinted for process in result.processes for reading in process.readings)
+            return not starved(result, counts) and (not (blind or capped) or shows_anything(result.processes, counts))
 
         ended = (future.result() for future in self.futures if not isinstance(future.exception(), UnavailableError))
         return list(filter(stands, ended))

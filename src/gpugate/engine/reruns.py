@@ -24,7 +24,7 @@ def _findings(processes: Iterable[Process], counts: Counts) -> Iterator[Finding]
     return (finding for finding in found if finding.kind is not Kind.EXIT_STATUS and counts(finding))
 
 
-def shows_a_fault(processes: Iterable[Process], counts: Counts) -> bool:
+def _shows_a_fault(processes: Iterable[Process], counts: Counts) -> bool:
     """A crash, a leak or an API error can follow from any failed test. Another finding stands however the test ran."""
     return any(f.kind not in (Kind.CRASH, Kind.LEAK) and not provokable(f) for f in _findings(processes, counts))
 
@@ -46,7 +46,7 @@ def starved(result: JobResult, counts: Counts) -> bool:
         if not (all(map(_WANT.search, failures)) or (wanted and len(failures) == 1)):
             return False
         short |= wanted or process.exit.ending is Ending.TIMEOUT
-    return short and not shows_a_fault(result.processes, counts)
+    return short and not _shows_a_fault(result.processes, counts)
 
 
 def did_worse(plain: Evidence, result: JobResult) -> set[str]:
@@ -74,4 +74,4 @@ def may_be_replaced(plain: Evidence, result: JobResult, counts: Counts) -> bool:
     if not worse:
         return not shows_anything(result.processes, counts)
     failed = {test.id for test in result.tests if test.outcome is Outcome.FAILED}
-    return failed <= worse and not shows_a_fault(result.processes, counts)
+    return failed <= worse and not _shows_a_fault(result.processes, counts)
