@@ -9,9 +9,10 @@ from gpugate.checks.logs import wordings
 from gpugate.checks.logs.blocks import LINE_LIMIT, MARK, as_text
 
 # The mark may stand anywhere: after a CI prefix, or in the middle of the program's own line.
-_MARKED = re.compile(rb"=========(?![^ \t\n])([^\n=]*+(?:=(?!========)[^\n=]*+)*+)")
+# No group here is possessive, since Python before 3.11.5 matches those wrongly.
+_MARKED = re.compile(rb"=========(?![^ \t\n])([^\n=]*+(?:=(?!========)[^\n=]*+)*)")
 # Taking the plain details that follow a line in the same match is what makes a flood fast.
-_WITH_DETAILS = re.compile(_MARKED.pattern + rb"((?:\n[^\n=]*+=========(?:   .*+| *+(?=\n)))*+)")
+_WITH_DETAILS = re.compile(_MARKED.pattern + rb"((?:\n[^\n=]*+=========(?:   .*+| *+(?=\n)))*)")
 _UNMARKED = re.compile(rb"\n[^\n=]*+(?:\n|=(?!========))")
 # A paste through a web page collapses the indentation.
 _FIRST_WORDS = (
