@@ -1,5 +1,6 @@
 """What gpugate itself costs, with no GPU. Each row sets it beside a yardstick in the same run."""
 
+import compileall
 import json
 import os
 import shutil
@@ -46,7 +47,7 @@ def host_suite(folder):
         "import pytest\n@pytest.mark.parametrize('n', range(1000))\ndef test_n(n): pass"
     )
     (folder / "gpugate.toml").write_text("[suite.many]\npytest = []\ndevice = false")
-    bare, ours = medians(folder, 7, (sys.executable, "-m", "pytest"), (GPUGATE, "run"))
+    bare, ours = medians(folder, 31, (sys.executable, "-m", "pytest"), (GPUGATE, "run"))
     print(f"1,000 host tests: {ours:.2f} s against {bare:.2f} s, {ours - bare:.2f} s more (target 1 s)")
     return ours - bare <= 1
 
@@ -86,6 +87,7 @@ def second_checkout(folder):
 
 
 def main():
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as an install does, and a checkout may be told not to
     met = []
     for measure in (start_up, host_suite, many_results, second_checkout):
         with tempfile.TemporaryDirectory() as folder:
