@@ -80,6 +80,21 @@ def test_a_change_can_remove_checks_that_never_ran_in_its_base(project):
     assert project.run("--policy-from", "base").code == 0
 
 
+def test_only_a_plan_that_follows_lines_needs_the_bases_sources(gpu_project):
+    """A partial clone may lack them."""
+    gpu_project.write("kernel.cu", "before")
+    base_has(gpu_project, CONFIG.format(kernel="fill"))
+    blob = gpu_project.git("rev-parse", "base:kernel.cu")
+    gpu_project.write("kernel.cu", "after")
+    gpu_project.commit()
+    (gpu_project.root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    assert gpu_project.run("--policy-from", "base").code == 0
+    assert gpu_project.status("--policy-from", "base").code == 0
+    gpu_project.config(CONFIG.format(kernel="fill").replace("memcheck", "accesscheck"))
+    refused = gpu_project.gpugate("run", "--policy-from", "base")
+    assert (refused.returncode, "git cannot compare" in refused.stderr) == (2, True)
+
+
 def test_a_change_cannot_suppress_its_own_finding(gpu_project):
     config = CONFIG.format(kernel="oob_write")
     base_has(gpu_project, config)

@@ -57,7 +57,8 @@ class Options(Struct, frozen=True, kw_only=True):
 def open_session(workspace: Workspace, options: Options, progress: Progress, stop: Event) -> Iterator["Session"]:
     """Checks all input first, so that a usage error leaves an earlier run's results intact."""
     root, configured = workspace.root, bool(workspace.config_files)
-    terms = terms_of(options.judging, workspace.plan.rules, root, next(iter(workspace.config_files), None))
+    config = next(iter(workspace.config_files), None)
+    terms = terms_of(options.judging, workspace.plan.rules, root, config, gates=workspace.plan.gates)
     plan = under(workspace, terms).plan
     if options.toolchain and options.toolchain not in plan.toolchains:
         raise UsageError(f"no toolchain `{options.toolchain}`; {suggest(options.toolchain, plan.toolchains)}")

@@ -78,7 +78,7 @@ def _terms(folders: list[Folder], here: workspace.Workspace | None, judging: wor
     elif not judging.policy_from and any(folder.run.plan.rules != plan.rules for folder in folders):
         raise UsageError("these folders were written under different policies; run this in the project, whose own hold")
     root, config = (here.root, here.config_files[0]) if here else (Path.cwd(), None)
-    return workspace.terms_of(judging, plan.rules, root, config)
+    return workspace.terms_of(judging, plan.rules, root, config, gates=plan.gates)
 
 
 def write_reports(writer: Writer, status: Status) -> Status:

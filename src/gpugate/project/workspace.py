@@ -1,5 +1,6 @@
 """A project's config, and the terms on which its results are judged."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from gpugate.checks.compute_sanitizer.noise import DEFAULT_SUPPRESSIONS
 from gpugate.config import loading
 from gpugate.config.tables import Catalog, document_type
 from gpugate.model.errors import UsageError
-from gpugate.model.plan import Plan, Rules
+from gpugate.model.plan import Gate, Plan, Rules
 from gpugate.project.changes import changed_lines
 from gpugate.project.git import git, require_commit
 from gpugate.runners import RUNNERS
@@ -72,8 +73,13 @@ def _vetted(plan: Plan, name: str) -> Plan:
     return plan
 
 
-def terms_of(judging: Judging, rules: Rules, root: Path, config: str | None = None) -> Terms:
-    """`rules` are the project's own. With `--policy-from`, the rules at that git ref replace them."""
+def terms_of(
+    judging: Judging, rules: Rules, root: Path, config: str | None = None, *, gates: Sequence[Gate] | None = None
+) -> Terms:
+    """`rules` are the project's own. With `--policy-from`, the rules at that git ref replace them.
+
+    The sources at that ref, which a partial clone may lack, are not read if none of `gates` follows lines.
+    """
     base = changes = None
     warnings = list(loading.load(loading.folder_reader(root), config, catalog()).warnings) if config else []
     if ref := judging.policy_from:
@@ -89,7 +95,9 @@ def terms_of(judging: Judging, rules: Rules, root: Path, config: str | None = No
             raise UsageError(f"at {ref}: {error}") from None
         if added := len({each.key for each in rules.known} - {each.key for each in base.rules.known}):
             warnings.append(f"The baseline comes from {ref}, which lacks {added:,} of this change's entries.")
-        rules, changes = base.rules, changed_lines(root, commit)
+        rules = base.rules
+        if gates is None or any(gate.check in CHECKS and CHECKS[gate.check].follows_lines for gate in gates):
+            changes = changed_lines(root, commit)
         warnings += [] if name else [f"There is no config at {ref}, so no policy, waiver or suppression holds."]
     return Terms(
         rules=rules,

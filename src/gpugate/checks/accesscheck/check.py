@@ -28,6 +28,7 @@ class Accesscheck(Check):
     settings = ("select", "leave_out", "timeout_factor", "shadow_memory")
     excludes_profilers = True
     compiles_a_tool = True
+    follows_lines = True
     timeout_factor = 30
     launch_seconds = 0.0002
     _poison = POISONS[0]
