@@ -127,6 +127,16 @@ def test_what_was_not_watched_is_no_pass(suite, kernel, failure, verdict, words)
     assert words in result[GATE]["detail"]
 
 
+def test_threads_take_turns_before_they_enter_the_driver(suite):
+    body = """
+    from concurrent.futures import ThreadPoolExecutor
+    run("fine")
+    with ThreadPoolExecutor(4, initializer=touch) as pool:
+        list(pool.map(run, ["fine"] * 40))"""
+    result = suite(a=body).run()
+    assert (result.code, result[GATE]["kernels"]) == (0, {"fine": 41}), result
+
+
 def test_a_launch_that_the_witness_cannot_name_is_no_pass(suite):
     body = """
     run("fine")

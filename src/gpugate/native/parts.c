@@ -21,6 +21,7 @@
     PART(initcheck_part) \
     PART(unpool_part)    \
     PART(fence_part)     \
+    PART(turn_part)      \
     PART(poison_part)    \
     PART(streamcheck_part)
 

@@ -13,7 +13,8 @@
 //     astray                it starts, but none of its accesses is found in its code
 //     crash                 waiting for it fails
 //
-// Like the real one, it reports events unasked, and a module that is patched twice no longer calls back.
+// Like the real one, it reports events unasked, and a module that is patched twice no longer calls back. It aborts if two
+// threads launch at once, since the real driver may hold a lock of its own while one of them waits for the other.
 //
 // FAKEGPU_API=CALL:RESULT has that call of the API fail.
 #include <sanitizer.h>
@@ -22,6 +23,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <mutex>
 #include <sstream>
 
 #include "code.h"
@@ -99,6 +101,10 @@ void fakegpuLoaded(u64 module, const char *image) {
 
 void fakegpuLaunched(const char *name, u32, u32 threads) {
     if (!callback) return;
+    static std::mutex driver;
+    std::unique_lock alone(driver, std::try_to_lock);
+    if (!alone) abort();
+    usleep(1000);
     Sanitizer_LaunchData data = {};
     std::vector<Instruction> text;
     for (auto image = images.rbegin(); image != images.rend() && text.empty(); image++)

@@ -98,7 +98,7 @@ class Tool {
     const u64 bytes_ = strtoull(setting("GPUGATE_ACCESS_MEBIBYTES").c_str(), nullptr, 10) << 20;
     const u32 poison_ = strtoul(setting("GPUGATE_POISON_WORD").c_str(), nullptr, 10);
     std::set<std::string> left_out_ = {"gpugate_fill", "gpugate_paint"};
-    std::recursive_mutex turn_;  // held from the start of a launch to its end
+    std::recursive_mutex turn_;  // held from the start of a launch to its end, for those that bypass turns.c
     std::mutex books_;           // held in each callback; the driver may hold locks of its own in one about a resource
     std::map<CUcontext, Context> contexts_;
     std::deque<Running> running_;
