@@ -156,6 +156,26 @@ def test_each_pass_takes_only_the_tests_that_have_its_stream_and_the_rest_are_co
     assert sorted(ran) == ["test_five"] * 3 + ["test_two"] * 2
 
 
+def test_a_test_whose_threads_decide_the_order_of_its_streams_is_named(gpu_project):
+    tests = """
+from concurrent.futures import ThreadPoolExecutor
+from fakegpu import touch
+
+def work(own_stream):
+    a, one = zeros(), stream()
+    run("produce", a), run("produce", a, 4, one)
+    with ThreadPoolExecutor(1, initializer=touch) as pool:
+        pool.submit(run, "produce", a, 8, stream() if own_stream else one).result()
+    assert result(a + 8) == ONE
+
+def test_own_stream(): work(True)
+def test_same_stream(): work(False)
+"""
+    gate = gate_of(gpu_project, "streamcheck", tests)
+    (note,) = (note for note in gate["notes"] if "threads" in note)
+    assert (gate["verdict"], note.partition(": ")[2]) == ("passed", "tests/test_a.py::test_own_stream")
+
+
 def test_a_suite_on_one_stream_starts_no_process_and_says_so(gpu_project):
     gate = gate_of(gpu_project, "streamcheck", SET)
     assert (gate["verdict"], stored(gpu_project, "streamcheck")["processes"]) == ("passed", [])

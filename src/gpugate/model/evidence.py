@@ -87,6 +87,7 @@ class Trait(StrEnum):
     OUT_OF_MEMORY = "out-of-memory"  # an allocation failed that would have fitted on an idle machine
     POOL_SIZED_BLOCK = "pool-sized-block"  # one allocation took 1 GiB or more, and a quarter of the GPU's memory
     PARTLY_UNDISTURBED = "partly-undisturbed"  # some memory was not poisoned, or holds were cut short
+    THREADS_START_STREAMS = "threads-start-streams"  # so streams may get their first work in another order each time
 
 
 class Activity(Struct, frozen=True, kw_only=True):

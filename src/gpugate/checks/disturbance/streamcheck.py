@@ -10,7 +10,7 @@ from gpugate.checks.base import CanaryCase
 from gpugate.checks.disturbance.check import Disturbance, Fails
 from gpugate.checks.disturbance.suspects import Suspect
 from gpugate.model.enums import Kind
-from gpugate.model.evidence import Activity, Finding, TestResult, Work
+from gpugate.model.evidence import Activity, Finding, TestResult, Trait, Work
 from gpugate.model.job import Wrapping
 from gpugate.model.names import listed
 
@@ -68,6 +68,11 @@ class Streamcheck(Disturbance):
             names = listed(f"{test} ({more})" for test, more in untried.items())
             notes.append(
                 f"Streams that were not held, with `max_streams = {self.setting.options.max_streams}`: {names}"
+            )
+        if threaded := dict.fromkeys(test.id for test in tests if Trait.THREADS_START_STREAMS in test.work.traits):
+            notes.append(
+                "A stream may never have been held, since several threads decide the order in which streams get work: "
+                + listed(threaded)
             )
         return notes
 

@@ -16,6 +16,7 @@ Word test_now(void) { return (current_mark() >> 1) + 1; }
 
 static struct {
     Word test, used, worked;
+    int *first_thread;  // the errno of the thread that gave the test's first stream work
 } tally;
 static bool host_visible;  // the host could see work early. It stays so, since pools keep pinned memory between tests
 
@@ -52,6 +53,8 @@ Stream *use_stream(Word handle) {
 void number_stream(Stream *stream) {
     if (stream->worked_in == tally.test) return;
     stream->worked_in = tally.test, stream->number = tally.worked++;
+    if (!stream->number) tally.first_thread = &errno;
+    if (tally.first_thread != &errno) note_trait(THREADS_START_STREAMS);
     publish_tally();
 }
 

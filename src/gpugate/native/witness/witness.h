@@ -22,6 +22,7 @@ typedef enum {
     RAN_OUT_OF_MEMORY,
     POOL_SIZED_BLOCK,
     PARTLY_UNDISTURBED,
+    THREADS_START_STREAMS,
     TRAIT_COUNT,
 } Trait;
 
