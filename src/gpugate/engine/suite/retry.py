@@ -107,10 +107,11 @@ class Retries:
             return replace(process, readings=tuple(kept))
 
         note = f"Not found again with another pattern, so taken for data: {listed(f.message for f in chance)}"
+        processes = tuple(map(cleaned, result.processes))
         return replace(
             result,
-            processes=tuple(map(cleaned, result.processes)),
-            superseded=(*result.superseded, *(each for each in result.processes if cleaned(each) != each)),
+            processes=processes,
+            superseded=(*result.superseded, *(each for each in result.processes if each not in processes)),
             notes=(*result.notes, *[note] * bool(chance)),
         )
 
