@@ -5,6 +5,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
+from string import digits
 
 from msgspec import Struct
 
@@ -19,9 +20,10 @@ _RELOCATIONS = {4: struct.Struct("<QIIq"), 9: struct.Struct("<QII")}  # offset, 
 _NUMBERS_SYMBOLS = (0x0A, 0x0F)  # attributes of a function that change when another is added
 _OF_A_FUNCTION = re.compile(r"\.(?:rela?\.)?(?:text|nv\.(?:info|shared|local|constant\d+))\.(.+)")
 
-_NOT_CODE = re.compile(r'^\s*\.(?:loc|file)\s.*|("(?:\\.|[^"\\\n])*")|//.*|/\*(?s:.*?)\*/', re.MULTILINE)
+# PTX can run to 100 MB. A pattern whose branches each begin with a plain character scans it several times as fast.
+_STRING_OR_NOT_CODE = re.compile(r'"(?:\\.|[^"\\\n])*"|\n[ \t]*\.(?:loc|file)[ \t].*|//.*|/\*(?s:.*?)\*/')
 _FUNCTION = re.compile(r"\.(?:entry|func)\s*(?:\([^)]*\)\s*)?([\w$%]+)[^;{]*\{")
-_LABEL = re.compile(r"\$L__(?:tmp|func_begin|func_end)\d+:|(\$L__BB|__local_depot|callseq |prototype_)\d+")
+_LABEL = re.compile(r"\$L__(?:tmp|func_begin|func_end)\d+:|\$L__BB\d+|__local_depot\d+|callseq \d+|prototype_\d+")
 _VARIABLE = re.compile(r"^[.\w ]*\.global\s[^;=\n]*?([\w$]+)(?:\[\d*\])*\s*[;=]", re.MULTILINE)
 # The compiler's own tables and strings, and the empty objects of the C++ libraries.
 _NEVER_WRITTEN = re.compile(
@@ -29,12 +31,12 @@ _NEVER_WRITTEN = re.compile(
 )
 
 
-_PATH_HASH = re.compile(r"(?<=_)[0-9a-f]{8}(?=_\d+_\w+?_(?:cu|cpp|cc|cxx)_)")
+_PATH_HASH = re.compile(r"_[0-9a-f]{8}(?=_\d+_\w+?_(?:cu|cpp|cc|cxx)_)")
 
 
 def portable(text: str) -> str:
     """nvcc puts a hash of the source's path into the names of a file's private symbols."""
-    return _PATH_HASH.sub("", text)
+    return _PATH_HASH.sub("_", text)
 
 
 def can_be_written(variable: str) -> bool:
@@ -126,8 +128,11 @@ def _attributes(info: bytes) -> Iterable[bytes]:
 
 
 def _read_ptx(content: bytes) -> _Unit:
-    ptx = _NOT_CODE.sub(r"\1", content.rstrip(b"\0").decode("latin-1"))
-    ptx = _LABEL.sub(r"\1", re.sub(r"\.section\s+\.debug_\w+\s*\{[^}]*\}", "", ptx))
+    ptx = _STRING_OR_NOT_CODE.sub(
+        lambda found: found[0] * found[0].startswith('"'), content.rstrip(b"\0").decode("latin-1")
+    )
+    ptx = re.sub(r"\.section\s+\.debug_\w+\s*\{[^}]*\}", "", ptx)
+    ptx = _LABEL.sub(lambda label: "" if label[0].endswith(":") else label[0].rstrip(digits), ptx)
     bodies, edges = defaultdict[str, str](str), [0]
     while head := _FUNCTION.search(ptx, edges[-1]):
         edges += (ptx.rfind("\n", edges[-1], head.start()) + 1 or head.start(), _end_of_block(ptx, head.end()))
@@ -135,7 +140,8 @@ def _read_ptx(content: bytes) -> _Unit:
     bodies[""] = "".join(ptx[start:end] for start, end in [*pairwise([*edges, len(ptx)])][::2])
     # A declaration of a function does not use it, but a table of addresses does.
     mentions = bodies | {"": "".join(re.findall(r"=[^;]*", bodies[""]))}
-    uses = {name: set(re.findall(r"[\w$%]+", text)) & bodies.keys() for name, text in mentions.items()}
+    words = {name: " ".join(set(text.split())) for name, text in mentions.items()}
+    uses = {name: set(re.findall(r"[\w$%]+", text)) & bodies.keys() for name, text in words.items()}
     return _Unit(
         {name: digest(portable(body).split()) for name, body in bodies.items()}, uses, _VARIABLE.findall(bodies[""])
     )

@@ -3,6 +3,7 @@
 from functools import cache, partial
 from pathlib import Path
 from threading import Lock
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -20,6 +21,10 @@ class Tracer(PoolsOff):
         self.traces: dict[str, Trace] = {}
         self._images: dict[str, Image] = {}
         self._lock = Lock()
+
+    def second(self) -> Self:
+        """A tracer for another run of the same code. The two read each image once."""
+        return self.changed(traces={})
 
     def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
         plain = super().wrap(folder)

@@ -36,12 +36,12 @@ def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan) -> dic
     # has none that the check watches, and with those in, most checks can share their traces.
     without = (*plan.elsewhere, *(test for test, reason in plan.left_out.items() if reason not in _IDLE))
 
-    def run(_: int) -> tuple[Tracer, JobResult]:
-        tracer = Tracer(setting)
+    def run(tracer: Tracer) -> tuple[Tracer, JobResult]:
         return tracer, jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [Share(without=without)])
 
+    first = Tracer(setting)
     key = "traces", plain.gate, jobs.gate.options.select, without
-    return jobs.context.once(key, lambda: _paired(jobs, plain, side_by_side(run, range(2))))
+    return jobs.context.once(key, lambda: _paired(jobs, plain, side_by_side(run, (first, first.second()))))
 
 
 def _paired(jobs: Jobs, plain: Evidence, runs: list[tuple[Tracer, JobResult]]) -> dict[str, Traced]:
