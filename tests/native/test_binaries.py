@@ -79,3 +79,9 @@ def test_a_damaged_file_hides_no_other(products, tmp_path, name):
 )
 def test_demangle(name, readable):
     assert demangle(name) == readable
+
+
+def test_ptx_has_a_kernel_only_where_a_line_declares_one(tmp_path):
+    lines = [".entry a(", "\t.weak\t.entry b(", ".visible .entry c(", "// .entry comment(", ".extern .entry theirs("]
+    (tmp_path / "k.ptx").write_text("\r\n".join(lines))
+    assert built_kernels(tmp_path) == ("a", "b", "c")

@@ -23,7 +23,8 @@ _SECTION = struct.Struct("<4xI16xQQI20x")  # type, offset, size, link
 _SYMBOL = struct.Struct("<IxBH16x")  # name, other, section
 _CUDA_MACHINE, _SYMBOL_TABLE, _IS_KERNEL = 190, 2, 0x10
 
-_PTX_KERNEL = re.compile(rb"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$%]+)", re.MULTILINE)
+_PTX_KERNEL = re.compile(rb"\.entry\s+([\w$%]+)")
+_PTX_LINKAGE = (b"", b".visible", b".weak")
 _DEVICE_RUNTIME = b"cuda_device_runtime_cu"  # in the names of the kernels that dynamic parallelism links in
 DAMAGE = (struct.error, ValueError, IndexError, OverflowError, cramjam.DecompressionError)
 
@@ -34,7 +35,7 @@ def built_kernels(folder: Path) -> tuple[str, ...]:
     for entries in _built(folder):
         with suppress(*DAMAGE):
             for kind, image in entries:
-                names.update(_PTX_KERNEL.findall(image) if kind == PTX else kernels_in(image) if kind == CUBIN else ())
+                names.update(_ptx_kernels(image) if kind == PTX else kernels_in(image) if kind == CUBIN else ())
     if any(_DEVICE_RUNTIME in name for name in names):
         return ()  # a kernel may launch the others, and the witness sees only the host's launches
     return tuple(sorted(name.decode(errors="replace") for name in names))
@@ -91,6 +92,12 @@ def _entries(content: mmap.mmap | bytes, at: int) -> Iterator[tuple[int, bytes]]
             elif flags & _LZ4:
                 image = bytes(cramjam.lz4.decompress_block(image, output_len=unpacked))
         yield kind, image
+
+
+def _ptx_kernels(ptx: bytes) -> Iterator[bytes]:
+    for entry in _PTX_KERNEL.finditer(ptx):  # much faster than a pattern that is tried at each line's start
+        if ptx[ptx.rfind(b"\n", 0, entry.start()) + 1 : entry.start()].strip() in _PTX_LINKAGE:
+            yield entry[1]
 
 
 def kernels_in(cubin: bytes) -> Iterator[bytes]:
