@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
+from gpugate.checks.binaries import built_kernels
 from gpugate.checks.trace.code import Code
+from gpugate.model.names import portable
 from tests.support.nvcc import ensure_nvcc
 
 SOURCE = """#include <cuda/std/utility>
@@ -16,6 +18,17 @@ extern "C" __global__ void sharer(int *p) {
     __shared__ volatile int tile[TILE];
     tile[p[0]] = 1, *p = tile[p[1]];
 }
+"""
+# It defines nothing external, so nvcc names its symbols after its own process id.
+PRIVATE = """static __device__ int counter;
+static __device__ __noinline__ int helper(int x) { return x * HELPER; }
+static __global__ void lone(int *p) { *p = helper(*p); }
+template <class Op> __global__ void apply(Op op, int *p) { *p = op(*p); }
+namespace {
+__global__ void hidden(int *p) { *p = counter++; }
+struct Twice { __device__ int operator()(int x) { return 2 * x; } };
+}
+static int started = (lone<<<1, 1>>>(0), hidden<<<1, 1>>>(0), apply<<<1, 1>>>(Twice{}, 0), 0);
 """
 BEFORE = {"TABLE": "2", "HELPER": "3", "FIRST": "p[i] = 1", "TILE": "32"}
 KERNELS = ("first", "caller", "sharer")
@@ -57,6 +70,34 @@ def test_only_the_kernels_that_a_change_reaches_get_another_digest(tmp_path, for
     assert changed(TILE="31") == {"sharer"}
     assert "caller" in changed(TABLE="7")
     assert not before.has_variables
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_private_kernels_keep_their_digests_from_build_to_build(tmp_path, form):
+    def build(**changes):
+        code = compiled(tmp_path, form, PRIVATE, **changes)
+        names = built_kernels(tmp_path)
+        return set(names), {portable(name): code.digest_of(name) for name in names}
+
+    (names, before), (other_names, again), (_, after) = build(), build(), build(HELPER="5")
+    assert names != other_names and len(before) == 3
+    assert again == before
+    assert ["lone" in name for name in before if after[name] != before[name]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("symbol", "expected"),
+    [
+        ("_Z4scanPi", "_Z4scanPi"),
+        ("_ZN42_GLOBAL__N__ad63c04f_4_k_cu_15cf40c5_301956hiddenEPi", "_ZN_GLOBAL__N__k_cu_6hiddenEPi"),
+        ("_ZN38_GLOBAL__N__0123abcd_4_k_cu_17eece59_76hiddenEPi", "_ZN_GLOBAL__N__k_cu_6hiddenEPi"),
+        ("_ZN3ns434_INTERNAL_ad63c04f_4_k_cu_cd66fc362goE", "_ZN3ns4_INTERNAL_k_cu_2goE"),
+        (f"_ZN121_INTERNAL_ad63c04f_90_{'k' * 87}_cu_cd66fc362goE", f"_ZN_INTERNAL_{'k' * 87}_cu_2goE"),
+        ("__nv_static_31__ad63c04f_4_k_cu_15cf40c5_30226_counter", "__nv_static___k_cu__counter"),
+    ],
+)
+def test_a_portable_name_loses_its_files_id_and_no_more(symbol, expected):
+    assert portable(symbol) == expected
 
 
 @pytest.mark.parametrize("form", ["fatbin", "linked"])

@@ -170,6 +170,10 @@ def test_kernels_that_no_gate_launched_are_named_only_if_the_witness_saw_a_run()
 
     assert idle(PASS, "z", "k", "a") == {"v": ("a", "z")}
     assert idle(PASS, "k") == idle(ON_WSL2, "z") == idle(replace(PASS, witnessed=False), "z") == {}
+    # As when two shards each build the variant.
+    assert (
+        len(idle(PASS, *(f"_ZN42_GLOBAL__N__ad63c04f_4_k_cu_15cf40c5_{pid}1zEv" for pid in (30195, 30226)))["v"]) == 1
+    )
 
 
 @pytest.mark.parametrize(

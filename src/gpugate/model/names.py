@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from functools import cache
 from hashlib import blake2b
 
+# A length, the kind of name, a hash of the file's path, and the length of the file's name, which follows.
+_FILE_ID = re.compile(r"(\d?)(\d\d)(_INTERNAL|_GLOBAL__N_|_)_[0-9a-f]{8}_(\d+)_")
+
 
 def _regex(pattern: str) -> str:
     # Brackets are literal, since pytest's ids are full of them.
@@ -51,6 +54,21 @@ def suggest(wrong: str, names: Iterable[str]) -> str:
 def digest(*parts: object) -> str:
     """A short name for these values."""
     return blake2b(repr(parts).encode(), digest_size=8).hexdigest()
+
+
+def portable(symbol: str) -> str:
+    """A symbol as every build of its source has it.
+
+    nvcc puts an id of the file into the names that are private to it. The id holds a hash of the file's path and, if
+    the file defines nothing external, the compiler's process id. Only the file's name is kept.
+    """
+    if not (found := _FILE_ID.search(symbol)):
+        return symbol
+    file_end, start = found.end() + int(found[4]), found.start(3) + (found[3] == "_")
+    # The name before it may end in a digit, which is then no part of the length.
+    length_at = found.start(2) if start + int(found[2]) > file_end else found.start()
+    end = max(file_end, start + int(symbol[length_at : found.start(3)]))
+    return f"{symbol[:length_at]}{found[3]}_{symbol[found.end() : file_end]}_{portable(symbol[end:])}"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -12,7 +12,7 @@ from gpugate.model.coverage import Changes
 from gpugate.model.enums import Cause, ExitStatus, Kind, Verdict
 from gpugate.model.errors import UsageError
 from gpugate.model.evidence import Evidence
-from gpugate.model.names import matches, suggest
+from gpugate.model.names import matches, portable, suggest
 from gpugate.model.plan import Gate, Plan, Policy, Rules, Suppression, Waiver
 from gpugate.model.reuse import day_of
 from gpugate.model.status import GateStatus, Status
@@ -68,8 +68,12 @@ class _Kernels(Struct):
             self.launched.setdefault(variant, set()).update(k for p in evidence.processes for k in p.activity.kernels)
 
     def never_launched(self) -> dict[str, tuple[str, ...]]:
-        idle = {variant: self.built[variant] - self.launched[variant] for variant in sorted(self.launched)}
-        return {variant: tuple(sorted(kernels)) for variant, kernels in idle.items() if kernels}
+        return {variant: idle for variant in sorted(self.launched) if (idle := self._idle(variant))}
+
+    def _idle(self, variant: str) -> tuple[str, ...]:
+        """Each shard may have made its own build."""
+        built = {portable(name): name for name in sorted(self.built[variant])}
+        return tuple(sorted(built[name] for name in built.keys() - map(portable, self.launched[variant])))
 
 
 def text_digest(text: str) -> str:

@@ -10,7 +10,7 @@ from string import digits
 from msgspec import Struct
 
 from gpugate.checks.binaries import CUBIN, DAMAGE, PTX, entries_of
-from gpugate.model.names import digest
+from gpugate.model.names import digest, portable
 
 _HEADER = struct.Struct("<40xQI8xHH")  # offset of the sections, flags, their count, the one that has their names
 _SECTION = struct.Struct("<IIQ8xQQII16x")  # name, type, flags, offset, size, link, info
@@ -29,14 +29,6 @@ _VARIABLE = re.compile(r"^[.\w ]*\.global\s[^;=\n]*?([\w$]+)(?:\[\d*\])*\s*[;=]"
 _NEVER_WRITTEN = re.compile(
     r"_?\$|__unnamed_|__cudart_|\.|(__nv_static_\w+?)?_ZN\d+_INTERNAL_\w+?(4cuda\d|6thrust\d|3cub\d)"
 )
-
-
-_PATH_HASH = re.compile(r"_[0-9a-f]{8}(?=_\d+_\w+?_(?:cu|cpp|cc|cxx)_)")
-
-
-def portable(text: str) -> str:
-    """nvcc puts a hash of the source's path into the names of a file's private symbols."""
-    return _PATH_HASH.sub("_", text)
 
 
 def can_be_written(variable: str) -> bool:
@@ -142,9 +134,13 @@ def _read_ptx(content: bytes) -> _Unit:
     mentions = bodies | {"": "".join(re.findall(r"=[^;]*", bodies[""]))}
     words = {name: " ".join(set(text.split())) for name, text in mentions.items()}
     uses = {name: set(re.findall(r"[\w$%]+", text)) & bodies.keys() for name, text in words.items()}
-    return _Unit(
-        {name: digest(portable(body).split()) for name, body in bodies.items()}, uses, _VARIABLE.findall(bodies[""])
-    )
+    return _Unit({name: _digest_of_words(body) for name, body in bodies.items()}, uses, _VARIABLE.findall(bodies[""]))
+
+
+def _digest_of_words(text: str) -> str:
+    words = text.split()
+    renamed = {word: portable(word) for word in set(words)}
+    return digest(" ".join(map(renamed.__getitem__, words)))
 
 
 def _end_of_block(text: str, start: int) -> int:

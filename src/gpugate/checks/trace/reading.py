@@ -9,8 +9,8 @@ from functools import cache
 from msgspec import Struct
 
 from gpugate.checks.binaries import demangle
-from gpugate.checks.trace.code import can_be_written, portable
-from gpugate.model.names import digest
+from gpugate.checks.trace.code import can_be_written
+from gpugate.model.names import digest, portable
 from gpugate.model.reuse import OUTSIDE, Aspect
 
 _ASPECTS = {"launch": Aspect.LAUNCHES, "made": Aspect.MEMORY, "freed": Aspect.MEMORY}

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from gpugate.checks.base import Check
 from gpugate.checks.binaries import demangle
 from gpugate.checks.logs.frames import bare_name
-from gpugate.checks.trace.code import portable
 from gpugate.checks.trace.fingerprint import differences, fingerprint
 from gpugate.engine.earlier import Earlier
 from gpugate.engine.scheduler import start
@@ -21,7 +20,7 @@ from gpugate.engine.suite.jobs import Jobs
 from gpugate.engine.suite.plan import TestPlan
 from gpugate.engine.suite.traces import Traced, traces
 from gpugate.model.evidence import Evidence, TestResult
-from gpugate.model.names import digest, listed
+from gpugate.model.names import digest, listed, portable
 from gpugate.model.reuse import OUTSIDE, Aspect, Fingerprint, day_of
 from gpugate.verdicts.reuse import Offer
 
@@ -107,9 +106,10 @@ class Reuse:
     def recorded(self, evidence: Evidence, plan: TestPlan) -> Evidence:
         """The evidence, with the reused results and their findings, and with a fingerprint for each test."""
         traced, checked = self._traced or self._trace(), {test.id: test for test in evidence.tests}
-        code, sources = _kernel_code(traced), {test: self._sources[test] for test in plan.reused}
+        sources = {test: self._sources[test] for test in plan.reused}
+        seen = {kernel for each in traced.values() for kernel in each.first.code}
         fingerprints = {
-            test: replace(fingerprint(t.first, t.second), reusable=_same_launches(checked.get(test), t.result, code))
+            test: replace(fingerprint(t.first, t.second), reusable=_same_launches(checked.get(test), t.result, seen))
             for test, t in traced.items()
             if not t.doubt and test not in sources
         }
@@ -120,7 +120,7 @@ class Reuse:
             carried=tuple(carried),
             conditions=self._conditions,
             fingerprints=fingerprints | {test: offer.fingerprints[test] for test, offer in sources.items()},
-            kernel_code=code,
+            kernel_code=_kernel_code(traced),
             notes=(*evidence.notes, *self._notes(checked)),
         )
 
@@ -180,7 +180,7 @@ def _changes(offer: Offer, traced: dict[str, Traced]) -> dict[str, str]:
         if now.doubt or not then:
             return now.doubt or "it has no earlier fingerprint"
         aspects = differences(then, now.first, now.second)
-        if Aspect.CODE in aspects and (kernels := sorted(rewritten & now.first.code.keys())):
+        if Aspect.CODE in aspects and (kernels := sorted(k for k in now.first.code if portable(k) in rewritten)):
             return (
                 f"the code of {listed(dict.fromkeys(bare_name(demangle(each)) or each for each in kernels), 3)} changed"
             )
@@ -207,7 +207,7 @@ def _kernel_code(traced: dict[str, Traced]) -> dict[str, str]:
     code = defaultdict[str, set[str]](set)
     for each in traced.values():
         for kernel, digests in each.first.code.items():
-            code[kernel] |= digests
+            code[portable(kernel)] |= digests
     return {kernel: digest(sorted(digests)) for kernel, digests in code.items()}
 
 
