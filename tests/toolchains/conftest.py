@@ -21,7 +21,7 @@ class Bench:
         self.outside = folder / "results"
         self.said = []
         self.stop = Event()
-        self._logs = (folder / f"{number}.log" for number in itertools.count())
+        self._folder, self._numbers = folder, itertools.count()  # threads may share a counter, but not a generator
 
     def write(self, name, text, mode=0o644):
         path = self.root / name
@@ -38,7 +38,7 @@ class Bench:
         return self.toolchain
 
     def run(self, *command, **fields):
-        step = Step(command=command, **{"log": next(self._logs), "timeout": 120} | fields)
+        step = Step(command=command, **{"log": self._folder / f"{next(self._numbers)}.log", "timeout": 120} | fields)
         self.log = step.log
         return self.toolchain.run(step, self.stop)
 
