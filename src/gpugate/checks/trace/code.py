@@ -130,17 +130,15 @@ def _read_ptx(content: bytes) -> _Unit:
         edges += (ptx.rfind("\n", edges[-1], head.start()) + 1 or head.start(), _end_of_block(ptx, head.end()))
         bodies[head[1]] += ptx[edges[-2] : edges[-1]]
     bodies[""] = "".join(ptx[start:end] for start, end in [*pairwise([*edges, len(ptx)])][::2])
-    # A declaration of a function does not use it, but a table of addresses does.
-    mentions = bodies | {"": "".join(re.findall(r"=[^;]*", bodies[""]))}
-    words = {name: " ".join(set(text.split())) for name, text in mentions.items()}
-    uses = {name: set(re.findall(r"[\w$%]+", text)) & bodies.keys() for name, text in words.items()}
-    return _Unit({name: _digest_of_words(body) for name, body in bodies.items()}, uses, _VARIABLE.findall(bodies[""]))
-
-
-def _digest_of_words(text: str) -> str:
-    words = text.split()
-    renamed = {word: portable(word) for word in set(words)}
-    return digest(" ".join(map(renamed.__getitem__, words)))
+    digests, uses = {}, {}
+    for name, body in bodies.items():
+        words = body.split()
+        renamed = {word: portable(word) for word in set(words)}
+        digests[name] = digest(" ".join(map(renamed.__getitem__, words)))
+        # A declaration of a function does not use it, but a table of addresses does.
+        mentions = " ".join(renamed if name else re.findall(r"=[^;]*", body))
+        uses[name] = set(re.findall(r"[\w$%]+", mentions)) & bodies.keys()
+    return _Unit(digests, uses, _VARIABLE.findall(bodies[""]))
 
 
 def _end_of_block(text: str, start: int) -> int:

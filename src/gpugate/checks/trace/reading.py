@@ -16,6 +16,7 @@ from gpugate.model.reuse import OUTSIDE, Aspect
 _ASPECTS = {"launch": Aspect.LAUNCHES, "made": Aspect.MEMORY, "freed": Aspect.MEMORY}
 _MAKES, _UNMAKES = re.compile("Create|MemMap|Open|Import"), re.compile("Destroy|Release|Unmap|Close")
 _SCALAR = re.compile(r"[^<(]*(\*( ?(const|restrict|volatile))*|\b(bool|char|short|int|long|float|double))|.*\*")
+_portable = cache(portable)  # a long name comes again with each launch
 
 
 class Trace(Struct):
@@ -124,7 +125,7 @@ class Reader:
         named = [self._named(word) if word[:1] in ("p", "h", "g") and word[1:2].isdigit() else word for word in words]
         aspect = _ASPECTS.get(kind) or (Aspect.COPIES if name.startswith(("cuMemcpy", "cuMemset")) else Aspect.ORDER)
         streams = [word for word, raw in zip(named, words, strict=True) if raw.startswith("h")]
-        test.hashes[aspect].update(repr((portable(name), result, named)).encode())
+        test.hashes[aspect].update(repr((_portable(name), result, named)).encode())
         test.hashes[Aspect.ORDER].update(repr((aspect.name, streams)).encode())
 
     def _without_structures(self, kernel: str, words: list[str]) -> list[str]:

@@ -108,10 +108,11 @@ class Retries:
 
         note = f"Not found again with another pattern, so taken for data: {listed(f.message for f in chance)}"
         processes = tuple(map(cleaned, result.processes))
+        replaced = (old for old, new in zip(result.processes, processes, strict=True) if new != old)
         return replace(
             result,
             processes=processes,
-            superseded=(*result.superseded, *(each for each in result.processes if each not in processes)),
+            superseded=(*result.superseded, *replaced),
             notes=(*result.notes, *[note] * bool(chance)),
         )
 
