@@ -143,6 +143,13 @@ def test_shards_add_up():
     assert (status.seconds, status.notes, status.provenance) == (5.0, ("x", "y"), (BOX, other))
 
 
+def test_a_private_kernel_that_one_shard_checked_is_not_left_out_though_each_build_names_it_anew():
+    one, other = (f"_ZN42_GLOBAL__N__ad63c04f_4_k_cu_15cf40c5_{pid}1zEv" for pid in (30195, 30226))
+    first = evidence(process("a", activity=Activity(kernels={one: Launches(1, False)})), kernels_left_out={one: "why"})
+    second = evidence(process("b", activity=Activity(kernels={other: Launches(1, False)})))
+    assert merged(shard(1, first), shard(2, second)).kernels_left_out == {}
+
+
 def test_a_shard_without_the_witness_is_not_taken_to_have_launched_nothing():
     status = merged(IDLE_ONE, replace(IDLE_TWO, witnessed=False), gates=[PLAIN])
     assert (said(status), status.notes) == ("passed", (BLIND_WITNESS,))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpugate.model.enums import Cause, Verdict
 from gpugate.model.errors import UsageError
 from gpugate.model.evidence import Evidence
-from gpugate.model.names import listed
+from gpugate.model.names import listed, portable
 from gpugate.model.plan import Gate, Run, Variant
 from gpugate.model.status import GateStatus
 from gpugate.verdicts.coverage import Shortfall, unrun
@@ -194,10 +194,10 @@ def _joined(parts: Sequence[Evidence]) -> Evidence:
 def _left_out_by_all(parts: Sequence[Evidence]) -> dict[str, str]:
     """The kernels that were left out, unless some shard checked them."""
     checked = {
-        name
+        portable(name)
         for part in parts
         for process in part.processes
         for name in process.activity.kernels
         if name not in part.kernels_left_out
     }
-    return {name: why for part in parts for name, why in part.kernels_left_out.items() if name not in checked}
+    return {name: why for part in parts for name, why in part.kernels_left_out.items() if portable(name) not in checked}
