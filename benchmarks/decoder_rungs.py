@@ -1,6 +1,7 @@
 """The command for `gpugate compare`: prints the seconds that DECODER_VARIANT takes, by block size, as JSON.
 
 Each sample decodes 212 MB of source text from pageable memory into a ready pageable buffer, content checksum included.
+That checksum hides most of `wave`'s own time, so `--no-checksum` leaves it out.
 """
 
 import json
@@ -20,10 +21,11 @@ WARM_UP, RUNS = 3, 30
 
 
 def main() -> None:
+    checksum = "--no-checksum" not in sys.argv
     expected, output, samples = data.content(KIND), bytearray(data.TOTAL), {}
     with open_decoder(os.environ["DECODER_VARIANT"]) as decoder:
         for rung in RUNGS:
-            decode_into = partial(decoder.decode_into, data.frame(KIND, rung))
+            decode_into = partial(decoder.decode_into, data.frame(KIND, rung, checksum=checksum))
             data.verify(decode_into, output, expected)
             samples[rung] = data.seconds(partial(decode_into, output), WARM_UP, RUNS)
     print(json.dumps(samples))
