@@ -69,3 +69,15 @@ def test_tensors_held_at_exit_hide_no_leak_of_the_users():
     mine = leak(*driver, "scratch() in /p/ext.cu:5 [0x6] in ext.so")
     [finding] = remaining(read(run(*held, mine, errors=MANY + 1), root="/p"), *DEFAULT_SUPPRESSIONS)
     assert (finding.file, finding.line, finding.count) == ("ext.cu", 5, 1)
+
+
+def test_a_flood_that_is_stopped_inside_a_report_is_still_one_finding():
+    frames = stack("launch() in /p/a.cu:3", "main in /p/a.cu:9", "_start [0x1] in app")
+    before, last = marked(BANNER, fault(more=frames)), marked(fault(thread=7, more=frames))
+    for cut in range(last.index("\n"), last.index("main")):
+        assert [each.count for each in read(before + last[:cut], root="/p").findings] == [2], last[:cut]
+
+
+def test_another_fault_that_is_cut_short_stays_a_finding_of_its_own():
+    log = marked(BANNER, fault(more=stack("main in /p/a.cu:9")), fault(at="blur(int *)+0x80 in blur.cu:8"))
+    assert [each.line for each in read(log).findings] == [7, 8]

@@ -17,6 +17,7 @@ _PLACE = re.compile(r"(?:at |Device Frame: ?|(?:Read|Write) Thread \([^)]*\)(?: 
 _OF_THE_OCCURRENCE = re.compile(r"0x\w+|\d[\d,.]*")
 _STABLE = re.compile(rb"=========[ \t]++(?!by thread|Address |Access to |and is |Current V|Uninitialized a|Saved )(.*)")
 _NEARBY = re.compile(rb"and is (\d{1,3}) bytes? (after|before) the nearest")
+_PER_THREAD = ("by thread", "Address ", "Access to ", "and is ", "Uninitialized access")
 _LINE = re.compile(rb"\.\w{1,8}:\d+")
 _ADDRESSES = re.compile(r" 0x\w+(?: in block \(.*)?")
 _GROUP_BARRIERS = "cooperative_groups/details/sync.h"
@@ -28,6 +29,13 @@ def signature(record: Record) -> int:
     if " 0x" in head:
         head = "Leaked" if head.startswith("Leaked ") and " bytes at " in head else _ADDRESSES.sub("", head)
     return hash((head, b" is misaligned" in record.body, _side(record), *_STABLE.findall(record.body)))
+
+
+def is_start_of(record: Record, whole: Record) -> bool:
+    """Whether it says the same as `whole` as far as it goes, but for threads and addresses."""
+    ours, theirs = record.details(), whole.details()
+    agree = (other.startswith((line, *_PER_THREAD)) for line, other in zip(ours, theirs, strict=False))
+    return record.head == whole.head and len(ours) < len(theirs) and all(agree)
 
 
 def aspect(record: Record) -> Hashable:

@@ -32,6 +32,7 @@ class Record(Struct, gc=False):
     head: str  # empty when only the details survive
     body: bytes  # the lines of detail, with their marks and prefixes
     whole: bool = True  # false when the log ends inside the head
+    last: bool = False  # nothing follows it, so it may be cut short
 
     def details(self) -> list[str]:
         return list(filter(None, map(as_text, _MARKED.findall(self.body))))
@@ -71,6 +72,8 @@ class Records:
         return joined or not block.endswith(b"\n") or bool(_UNMARKED.search(b"\n" + block))
 
     def close(self) -> None:
+        if self._open:
+            self._open.last = True
         self._hand_on()
 
     def _keep_outside(self, text: bytes) -> None:

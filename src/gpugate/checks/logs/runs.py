@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpugate.checks.logs import faults, wordings
 from gpugate.checks.logs.records import Record
@@ -53,8 +54,13 @@ class Runs:
         self._ledger, self._process = _Ledger(), _Process()
         self._described: dict[int, Finding] = {}
         self._repeats: dict[int, tuple[Entry, bool]] = {}  # the fast path for a flood: this process's faults so far
+        self._previous = Record(0, "", b"")
 
     def take(self, record: Record) -> None:
+        # A flood that is stopped ends inside a report, whose shorter stack would look like another fault's.
+        if record.last and self._ledger.unfinished > 0 and faults.is_start_of(record, self._previous):
+            record = replace(self._previous, offset=record.offset)
+        self._previous = record
         signature = faults.signature(record)
         if signature in self._repeats:
             entry, fatal = self._repeats[signature]
