@@ -32,7 +32,9 @@ def blame(jobs: Jobs, check: Disturbance, retries: Retries, result: JobResult) -
             if not control.obstacle and _outcomes(control, test) == {Outcome.PASSED}:
                 break
         else:
-            if profiled and not control.obstacle and Outcome.FAILED in _outcomes(control, test):
+            if control.obstacle or any(each.exit.ending is Ending.INTERRUPTED for each in control.processes):
+                return "They could not be run again"
+            if profiled and Outcome.FAILED in _outcomes(control, test):
                 return Reason.PROFILED_KERNELS
             return "They do not pass alone with nothing disturbed either"
         finding = form.explain(partial(_fails, jobs, test), narrow=tests.index(test) < MAX_NARROWED)
