@@ -18,6 +18,7 @@
     PART(trace_part)     \
     PART(hostsan_part)   \
     PART(variable_part)  \
+    PART(managed_part)   \
     PART(initcheck_part) \
     PART(unpool_part)    \
     PART(fence_part)     \

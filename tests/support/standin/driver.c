@@ -140,6 +140,7 @@ int cuDeviceCanAccessPeer(int *can, int device, int peer) { return *can = 1, 0; 
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     if (attribute == 16 || attribute == 97) return *value = attribute == 16 ? 132 : 232448, 0;
+    if (attribute == 89) return *value = device < setting("FAKEGPU_CONCURRENT", 8), 0;
     return *value = attribute == 75 ? 9 : attribute == 102 && !is_mode("no-vmm"), 0;
 }
 
@@ -237,7 +238,10 @@ int cuMemAllocFromPoolAsync(Word *address, size_t size, Word pool, Word stream) 
 int cuMemFreeAsync(Word address, Word stream) { return cuMemFree_v2(address); }
 int cuDeviceGetDefaultMemPool(Word *pool, int device) { return *pool = 1 + device, 0; }
 int cuMemPoolCreate(Word *pool, const void *properties) { return *pool = (Word)malloc(1), 0; }
-int cuMemAllocManaged(Word *address, size_t size, unsigned flags) { return cuMemAlloc_v2(address, size); }
+static int attachment;
+int fakegpuAttachment(Word *flags) { return *flags = attachment, 0; }
+int cuStreamAttachMemAsync(Word stream, Word address, size_t size, unsigned flags) { return attachment = flags, 0; }
+int cuMemAllocManaged(Word *at, size_t size, unsigned flags) { return attachment = flags, cuMemAlloc_v2(at, size); }
 static int allocate_pinned(void **address, size_t size) {
     LOCKED;
     return add_range(&pinned, (Word)(*address = calloc(1, size)), size), 0;

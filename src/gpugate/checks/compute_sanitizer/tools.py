@@ -144,6 +144,10 @@ class Memcheck(Sanitizer):
         wanted = Trait.USED_TMA in plain.traits and not _hides_tma(plain.kernels)
         return self._with_flag("--check-tensor-ops", "yes") if wanted else self
 
+    def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
+        wrapping = super().wrap(folder, keep_status=keep_status)
+        return replace(wrapping, env=wrapping.env | {"GPUGATE_ATTACH_GLOBALLY": "1"})
+
 
 class Initcheck(Sanitizer):
     tool = "initcheck"

@@ -53,7 +53,7 @@ typedef struct {
     bool (*is_inside)(void);            // `hooks` and `launch` are skipped for a thread of which this is true
 } Part;
 
-enum { MAX_LAYERS = 20 };
+enum { MAX_LAYERS = 24 };
 
 extern Object *program_libc;
 
