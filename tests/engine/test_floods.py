@@ -4,6 +4,7 @@ import signal
 import time
 
 from tests.engine.little_suites import CHECKED, SUITE, launching, stored, suite, suppressing
+from tests.logs.samples import UNWRITTEN, marked
 
 MEMCHECK = f"{SUITE}/memcheck"
 
@@ -25,6 +26,19 @@ def test_a_flood_of_one_fault_is_stopped_and_the_other_tests_go_on(gpu_project):
     assert sorted(finding["kernel"] for finding in gate["findings"]) == ["oob_read", "oob_write"]
     assert "stopped because one fault" in gate["notes"][0]
     assert suppressing(gpu_project, "oob_*").status()[MEMCHECK]["verdict"] == "incomplete"
+
+
+def test_a_flood_that_names_no_kernel_is_stopped_too(gpu_project):
+    flood = f"""
+def test_flood():
+    fakegpu.launch('a')
+    if {CHECKED}:
+        open(os.environ['FAKEGPU_SESSION'] + '/oob_read', 'w').write({marked(UNWRITTEN)!r})
+        while True: fakegpu.launch('oob_read'); time.sleep(.001)
+"""
+    gate = suite(gpu_project, flood).run()[MEMCHECK]
+    assert [(each["kind"], each["kernel"]) for each in gate["findings"]] == [("uninitialized-read", None)]
+    assert "stopped because one fault" in gate["notes"][0]
 
 
 def test_an_interrupted_gate_keeps_what_it_had_checked(gpu_project):

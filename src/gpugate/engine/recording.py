@@ -137,7 +137,8 @@ class _Listener:
             self._announced.add(where)
             placed = self._place(finding)
             at = f" at {placed.file}:{placed.line}" if placed.file else ""
-            self._progress.say(self._redact(f"{self._gate}: found {finding.kind} in {finding.kernel}{at}"))
+            inside = f" in {finding.kernel}" if finding.kernel else ""
+            self._progress.say(self._redact(f"{self._gate}: found {finding.kind}{inside}{at}"))
 
 
 def _without_work(process: Process) -> Process:

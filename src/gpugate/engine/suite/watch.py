@@ -96,9 +96,10 @@ class Watcher:
         why = f"its log grew past {MAX_LOG >> 30} GiB" if size > MAX_LOG else ""
         for reading in check.read(log.parent.parent, Timeline()):
             for finding in reading.findings:
-                if finding.kernel and finding.kind not in _JUDGED_LATE and self._surely_counts(finding):
+                floods = finding.count > FLOOD  # one copy from the device is reported for each gap in its source
+                if (finding.kernel or floods) and finding.kind not in _JUDGED_LATE and self._surely_counts(finding):
                     self._events.found(finding)
-                    why = f"one fault was reported over {FLOOD} times" if finding.count > FLOOD else why
+                    why = f"one fault was reported over {FLOOD} times" if floods else why
                     if finding.kind not in _LEAVE_THREADS_RUNNING:
                         self._faults[log] = time.monotonic(), running
         return why
