@@ -7,6 +7,7 @@ from tests.engine.little_suites import CHECKED, SUITE, launching, stored, suite,
 from tests.logs.samples import UNWRITTEN, marked
 
 MEMCHECK = f"{SUITE}/memcheck"
+SANITIZED = "'FAKEGPU_SESSION' in os.environ"  # and not while fingerprints are taken, which nothing would stop
 
 
 def test_suppressed_findings_use_up_no_limit_and_little_of_their_log_is_kept(gpu_project):
@@ -19,9 +20,8 @@ def test_suppressed_findings_use_up_no_limit_and_little_of_their_log_is_kept(gpu
 
 
 def test_a_flood_of_one_fault_is_stopped_and_the_other_tests_go_on(gpu_project):
-    flood = (
-        f"def test_flood():\n  fakegpu.launch('a')\n  while {CHECKED}: fakegpu.launch('oob_write'); time.sleep(.001)\n"
-    )
+    flood = f"def test_flood():\n  fakegpu.launch('a')\n  while {SANITIZED}:\n"
+    flood += "    fakegpu.launch('oob_write'); time.sleep(.001)\n"
     gate = suite(gpu_project, flood + launching("oob_read")).run()[MEMCHECK]
     assert sorted(finding["kernel"] for finding in gate["findings"]) == ["oob_read", "oob_write"]
     assert "stopped because one fault" in gate["notes"][0]
@@ -32,7 +32,7 @@ def test_a_flood_that_names_no_kernel_is_stopped_too(gpu_project):
     flood = f"""
 def test_flood():
     fakegpu.launch('a')
-    if {CHECKED}:
+    if {SANITIZED}:
         open(os.environ['FAKEGPU_SESSION'] + '/oob_read', 'w').write({marked(UNWRITTEN)!r})
         while True: fakegpu.launch('oob_read'); time.sleep(.001)
 """
