@@ -271,3 +271,22 @@ def test_a_findings_size_is_bounded():
     [finding] = read(run(leak(*(f"{'f' * 5000}{n} in a.cu:1" for n in range(600))), errors=1)).findings
     assert len(finding.report) + sum(map(len, finding.frames)) < 20_000
     assert finding.frames[0].endswith("f0 in a.cu:1")
+
+
+@pytest.mark.parametrize(
+    "stubs",
+    [
+        ["__device_stub__Z4blurPi(int*) in /tmp/tmpxft_1_a.cudafe1.stub.c:15", "blur(int*) in /p/blur.cu:5"],
+        [
+            "__device_stub__ZN3app4blurIiEEvPT_(int*) in /tmp/tmpxft_1_a.cudafe1.stub.c:15",
+            "void app::__wrapper__device_stub_blur<int>(int*&) in /tmp/tmpxft_1_a.cudafe1.stub.c:16",
+            "void app::blur<int>(int*) in /p/blur.cu:5",
+        ],
+        ["__device_stub__Z4blurPi(int*) in /tmp/tmpxft_1_a.cudafe1.stub.c:15"],
+    ],
+    ids=["plain", "template", "tail call"],
+)
+def test_the_caller_of_a_kernel_is_its_launch_and_not_its_definition(stubs):
+    frames = stack(*stubs, "sharpen() in /p/blur.cu:40", "main in /p/main.cu:9")
+    [finding] = read(run(fault(more=frames), errors=1), root="/p").findings
+    assert finding.caller == "sharpen() in blur.cu:40"

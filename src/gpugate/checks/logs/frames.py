@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from operator import itemgetter
 
@@ -78,6 +78,17 @@ def users_frame(frames: Iterable[Frame], root: str | None, *, guess: bool = True
         return None
     _, file, frame = min(own, key=itemgetter(0))
     return frame, file
+
+
+def without_launch_stubs(stack: Sequence[Frame]) -> list[Frame]:
+    """nvcc gives a kernel a host function of its name, whose line is that of the kernel and not of the launch."""
+    kernels = {bare_name(frame.function) for frame in stack if frame.function.startswith("__device_stub_")}
+    stub = next((frame for frame in stack if kernels and frame.file and _is_named(frame, kernels)), None)
+    return [frame for frame in stack if frame is not stub]
+
+
+def _is_named(frame: Frame, names: set[str | None]) -> bool:
+    return not frame.function.startswith(_GENERATED) and bare_name(frame.function) in names
 
 
 def allocator(stack: Iterable[str]) -> tuple[str, str]:

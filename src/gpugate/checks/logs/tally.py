@@ -27,7 +27,7 @@ def clip(text: str, limit: int = _MESSAGE) -> str:
 def with_stack(finding: Finding, stack: Sequence[frames.Frame], root: str | None) -> Finding:
     """Adds the host frames and the caller. Python's frames follow every native one, so the caller can lie deep."""
     kept, caller = list(stack[:_INNER_FRAMES]), ""
-    if found := frames.users_frame(stack, root, guess=False):
+    if found := frames.users_frame(frames.without_launch_stubs(stack), root, guess=False):
         frame, file = found
         caller, depth = f"{clip(frame.function, _FRAME) or '?'} in {file}:{frame.line}", stack.index(frame)
         kept += stack[max(depth, _INNER_FRAMES) : depth + _FRAMES_FROM_CALLER]
