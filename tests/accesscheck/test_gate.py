@@ -26,7 +26,7 @@ KERNELS = """
     KERNEL(crash) { p[0] = 4; }
     KERNEL(fine) { p[0] = 5; }
     KERNEL(once) { p[0] = 6; }
-    KERNEL(astray) { p[0] = 7; }
+    KERNEL(astray) { p[0] = 7; } KERNEL(graph_race) { p[0] = 8; } KERNEL(foreign_race) { p[0] = 9; }
 """
 CONFIG = """
     [variant.v]
@@ -125,6 +125,16 @@ def test_what_was_not_watched_is_no_pass(suite, kernel, failure, verdict, words)
     result = suite(a=f"run('fine'), run({kernel!r}), run({kernel!r})").run(FAKEGPU_API=failure)
     assert (result.code, result.verdicts[GATE]) == (3, verdict), result
     assert words in result[GATE]["detail"]
+
+
+def test_a_kernel_that_is_twice_in_a_graph_is_partly_checked(suite):
+    result = suite(a="run('graph_race')").run()
+    assert result.code == 0, result
+    assert any("Partly checked" in note and "graph_race" in note for note in result[GATE]["notes"])
+
+
+def test_no_byte_of_data_can_match_both_patterns():
+    assert all(one != other for one, other in zip(*(each.to_bytes(4) for each in POISONS), strict=True))
 
 
 def test_threads_take_turns_before_they_enter_the_driver(suite):

@@ -30,7 +30,7 @@ WHY_PARTLY = {
     Partly.REPORTS_FULL: "a launch had more faults than are kept",
     Partly.ASYNC_BARRIERS: "asynchronous barriers are not modelled, so what they could order is not judged",
     Partly.UNSEEN_ACCESSES: "asynchronous copies, matrix loads and stores, and other blocks' shared memory go unseen",
-    Partly.UNKNOWN_ORDER: "races are not judged in code that allocates, launches or calls out, or in a graph's loop",
+    Partly.UNKNOWN_ORDER: "races are not judged in code that allocates, launches or calls out, or that a graph repeats",
 }
 
 

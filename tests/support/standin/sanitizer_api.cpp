@@ -12,9 +12,11 @@
 //     once                  only its first launch calls back
 //     astray                it starts, but none of its accesses is found in its code
 //     crash                 waiting for it fails
+//     graph                 it runs as two nodes of one graph
 //
 // Like the real one, it reports events unasked, and a module that is patched twice no longer calls back. It aborts if two
-// threads launch at once, since the real driver may hold a lock of its own while one of them waits for the other.
+// threads launch at once, since the real driver may hold a lock of its own while one of them waits for the other. It also
+// aborts if a module is patched during a launch, where the real one can hang.
 //
 // FAKEGPU_API=CALL:RESULT has that call of the API fail.
 #include <sanitizer.h>
@@ -32,7 +34,8 @@
 static Sanitizer_CallbackFunc callback;
 static void *subscriber;
 static Launch *current;
-static bool crashed;
+static bool crashed, launching;
+static auto &callback_data = *new std::map<CUfunction, Launch *>;
 static auto &patchings = *new std::map<CUmodule, int>;
 static auto &images = *new std::map<u64, std::string>;
 
@@ -113,10 +116,22 @@ void fakegpuLaunched(const char *name, u32, u32 threads) {
     data.gridDim_x = data.gridDim_y = data.gridDim_z = data.blockDim_y = 1, data.blockDim_x = larger(threads, 2);
     Sanitizer_EventData event[4] = {};
     callback(subscriber, SANITIZER_CB_DOMAIN_EVENTS, SANITIZER_CBID_EVENTS_CREATED, event);
-    current = nullptr;
-    callback(subscriber, SANITIZER_CB_DOMAIN_LAUNCH, SANITIZER_CBID_LAUNCH_BEGIN, &data);
-    if (current && patchings[data.module] == 1) execute(name, text, threads);
-    callback(subscriber, SANITIZER_CB_DOMAIN_LAUNCH, SANITIZER_CBID_LAUNCH_END, &data);
+    auto tell = [](Sanitizer_CallbackDomain domain, Sanitizer_CallbackId id, const void *about) {
+        callback(subscriber, domain, id, about);
+    };
+    const int nodes = strstr(name, "graph") ? 2 : 0;
+    const Sanitizer_GraphLaunchData graph = {};
+    Sanitizer_GraphNodeLaunchData node = {};
+    node.nodeType = CU_GRAPH_NODE_TYPE_KERNEL, node.launchData = data;
+    launching = true;
+    if (nodes) tell(SANITIZER_CB_DOMAIN_GRAPHS, SANITIZER_CBID_GRAPHS_LAUNCH_BEGIN, &graph);
+    else tell(SANITIZER_CB_DOMAIN_LAUNCH, SANITIZER_CBID_LAUNCH_BEGIN, &data);
+    for (int i = 0; i < nodes; i++) tell(SANITIZER_CB_DOMAIN_GRAPHS, SANITIZER_CBID_GRAPHS_NODE_LAUNCH_BEGIN, &node);
+    current = callback_data[data.function];
+    for (u32 i = 0; i < larger(nodes, 1) && current && patchings[data.module] == 1; i++) execute(name, text, threads);
+    if (nodes) tell(SANITIZER_CB_DOMAIN_GRAPHS, SANITIZER_CBID_GRAPHS_LAUNCH_END, &graph);
+    else tell(SANITIZER_CB_DOMAIN_LAUNCH, SANITIZER_CBID_LAUNCH_END, &data);
+    launching = false;
 }
 
 #define API(name, parameters, ...)                                      \
@@ -132,9 +147,9 @@ API(sanitizerSubscribe, (Sanitizer_SubscriberHandle *, Sanitizer_CallbackFunc fu
 API(sanitizerEnableDomain, (uint32_t, Sanitizer_SubscriberHandle, Sanitizer_CallbackDomain))
 API(sanitizerGetResultString, (SanitizerResult, const char **words), *words = "as the test asked")
 API(sanitizerAddPatchesFromFile, (const char *file, CUcontext),
-    if (access(file, R_OK)) return SANITIZER_ERROR_INVALID_PARAMETER)
+    if (launching) abort(); if (access(file, R_OK)) return SANITIZER_ERROR_INVALID_PARAMETER)
 API(sanitizerPatchInstructions, (Sanitizer_InstructionId, CUmodule, const char *))
-API(sanitizerPatchModule, (CUmodule module), patchings[module]++)
+API(sanitizerPatchModule, (CUmodule module), if (launching) abort(); patchings[module]++)
 API(sanitizerGetFunctionPcAndSize, (CUmodule, const char *, uint64_t *pc, uint64_t *size), *pc = *size = 0)
 API(sanitizerAlloc, (CUcontext, void **memory, size_t size), *memory = aligned_alloc(256, (size + 255) / 256 * 256))
 API(sanitizerFree, (CUcontext, void *memory), free(memory))
@@ -142,6 +157,5 @@ API(sanitizerMemset, (void *memory, int byte, size_t size, Stream), memset(memor
 API(sanitizerMemcpyHostToDeviceAsync, (void *to, void *from, size_t size, Stream), memcpy(to, from, size))
 API(sanitizerMemcpyDeviceToHost, (void *to, void *from, size_t size, Stream), memcpy(to, from, size))
 API(sanitizerStreamSynchronize, (Stream), if (crashed) return SANITIZER_ERROR_UNKNOWN)
-API(sanitizerSetLaunchCallbackData, (Sanitizer_LaunchHandle, CUfunction, Stream, const void *data),
-    current = (Launch *)data)
+API(sanitizerSetCallbackData, (CUfunction function, const void *data), callback_data[function] = (Launch *)data)
 }

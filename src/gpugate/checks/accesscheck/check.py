@@ -17,9 +17,11 @@ from gpugate.model.enums import Cause, Kind, Reason
 from gpugate.model.evidence import Activity, Finding, Obstacle, Reading
 from gpugate.model.job import WITNESS, Observation, Timeline, Wrapping
 from gpugate.model.names import listed
+from gpugate.model.plan import Words
 
-# Each is NaN as a float of 16, 32 or 64 bits, and no two of its bytes are equal, so that no memset makes it.
-POISONS = (0xFFB77FD3, 0xFFC57FE9)
+# Each is NaN as a float of 16 or 32 bits, and no two of its bytes are equal, so that no memset makes it.
+# They differ in every byte, or a word with one byte set could look unset under both.
+POISONS = (0xFFB77FD3, 0x7FF5FFE9)
 _UNNAMED = "a kernel with no name, as in a conditional graph node"
 
 
@@ -32,6 +34,7 @@ class Accesscheck(Check):
     timeout_factor = 30
     launch_seconds = 0.0002
     _poison = POISONS[0]
+    _watched: Words = ()
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -53,7 +56,8 @@ class Accesscheck(Check):
         foreign = sorted(name for name, kernel in plain.kernels.items() if kernel.foreign)
         if not own_only or len(foreign) == len(plain.kernels):
             return self
-        return self.changed(kernels_left_out=dict.fromkeys(foreign, str(Reason.FOREIGN)))
+        own = tuple(name for name, kernel in plain.kernels.items() if not kernel.foreign)
+        return self.changed(kernels_left_out=dict.fromkeys(foreign, str(Reason.FOREIGN)), _watched=own)
 
     def confirming(self, finding: Finding) -> Self | None:
         """Data can happen to equal one pattern."""
@@ -64,11 +68,13 @@ class Accesscheck(Check):
         return joined(coverage.of_build(self.setting.build, device, self.path(Path())))
 
     def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
-        plain, left_out = super().wrap(folder), folder / "kernels-left-out.txt"
+        plain, left_out, watched = super().wrap(folder), folder / "kernels-left-out.txt", folder / "kernels-watched.txt"
+        watched.write_text("\n".join(self._watched), encoding="utf-8")
         left_out.write_text("\n".join(self.kernels_left_out), encoding="utf-8")
         env = {
             "GPUGATE_ACCESS_PATCH": self.in_kit(tool.PATCH),
             "GPUGATE_ACCESS_LEFT_OUT": self.path(left_out),
+            "GPUGATE_ACCESS_WATCHED": self.path(watched),
             "GPUGATE_ACCESS_MEBIBYTES": str(self.setting.options.shadow_memory),
             "GPUGATE_POISON_GLOBAL": "all",
             "GPUGATE_POISON_SHARED": "all",

@@ -1,4 +1,4 @@
-// The host's half of accesscheck, preloaded into each process. It patches a module at its first launch, waits for each
+// The host's half of accesscheck, preloaded into each process. It patches a module as it loads, waits for each
 // launch to end, and logs what the device found. So one launch, or one graph, runs at a time.
 #include <sanitizer.h>
 
@@ -51,7 +51,7 @@ struct Kernel {
 };
 
 struct Module {
-    std::string image, cubin;  // the image is dropped once it is read and kept under this name
+    std::string cubin;  // the name under which its image is kept
     std::map<std::string, Code> functions;
     std::map<CUfunction, std::unique_ptr<Kernel>> kernels;
 };
@@ -70,18 +70,24 @@ struct Running {
     Launch *on_device;
     Launch launch;
     std::string shape;
+    bool repeated = false;  // several nodes of a graph run this kernel, and must share its data
 };
 
 std::string setting(const char *name) { return getenv(name) ?: ""; }
 u32 log2_of(u64 number) { return 63 - __builtin_clzll(number); }
 
+using Names = std::set<std::string>;
+
+Names names_in(const std::string &path, Names names) {
+    FILE *file = fopen(path.c_str(), "re");
+    for (char *name; file && fscanf(file, "%ms", &name) == 1; free(name)) names.insert(name);
+    if (file) fclose(file);
+    return names;
+}
+
 class Tool {
   public:
-    Tool() : journal_(getenv("GPUGATE_WITNESS")) {
-        FILE *names = fopen(setting("GPUGATE_ACCESS_LEFT_OUT").c_str(), "re");
-        for (char *name; names && fscanf(names, "%ms", &name) == 1; free(name)) left_out_.insert(name);
-        if (names) fclose(names);
-    }
+    Tool() : journal_(getenv("GPUGATE_WITNESS")) {}
 
     void subscribe() {
         guarded([&] {
@@ -97,7 +103,8 @@ class Tool {
     const std::string patch_ = setting("GPUGATE_ACCESS_PATCH");
     const u64 bytes_ = strtoull(setting("GPUGATE_ACCESS_MEBIBYTES").c_str(), nullptr, 10) << 20;
     const u32 poison_ = strtoul(setting("GPUGATE_POISON_WORD").c_str(), nullptr, 10);
-    std::set<std::string> left_out_ = {"gpugate_fill", "gpugate_paint"};
+    const Names left_out_ = names_in(setting("GPUGATE_ACCESS_LEFT_OUT"), {"gpugate_fill", "gpugate_paint"});
+    const Names watched_ = names_in(setting("GPUGATE_ACCESS_WATCHED"), {});  // as far as the plain run showed
     std::recursive_mutex turn_;  // held from the start of a launch to its end, for those that bypass turns.c
     std::mutex books_;           // held in each callback; the driver may hold locks of its own in one about a resource
     std::map<CUcontext, Context> contexts_;
@@ -132,7 +139,7 @@ class Tool {
         const auto *module = (const Sanitizer_ResourceModuleData *)data;
         std::lock_guard held(books_);
         if (id == SANITIZER_CBID_RESOURCE_MODULE_LOADED && module->pCubin)
-            contexts_[module->context].modules[module->module] = {{module->pCubin, module->cubinSize}};
+            guarded([&] { patch(contexts_[module->context], *module); });
         if (id == SANITIZER_CBID_RESOURCE_MODULE_UNLOAD_STARTING) forget(contexts_[module->context], module->module);
         if (id == SANITIZER_CBID_RESOURCE_CONTEXT_DESTROY_FINISHED)
             contexts_.erase(((const Sanitizer_ResourceContextData *)data)->context);
@@ -175,10 +182,22 @@ class Tool {
         shadow.pages = (u64 *)(shadow.global + u64(shadow.page_count) * (PAGE_BYTES / 4));
     }
 
-    // This patches all of a module's kernels, and must be done only once: a second time undoes parts of the first.
-    void patch(Module &module, CUmodule handle) {
-        module.functions = Cubin(module.image).functions(), module.cubin = journal_.keep(module.image);
-        std::string().swap(module.image);
+    // An own module can hold a kernel of the same name as a library's, as when both use CUB.
+    bool is_foreign(const std::map<std::string, Code> &functions) const {
+        auto has_one_of = [&](const Names &names) {
+            return std::any_of(functions.begin(), functions.end(), [&](auto &each) { return names.count(each.first); });
+        };
+        return has_one_of(left_out_) && !has_one_of(watched_);
+    }
+
+    // It cannot wait for the first launch: on any stream but the default, the driver then holds a lock that this needs.
+    void patch(Context &context, const Sanitizer_ResourceModuleData &data) {
+        const std::string image(data.pCubin, data.cubinSize);
+        auto functions = Cubin(image).functions();
+        if (functions.empty() || is_foreign(functions)) return;
+        if (!context.memory) prepare(context, data.context);
+        const CUmodule handle = data.module;
+        const Module &module = context.modules[handle] = {journal_.keep(image), std::move(functions)};
         for (auto [instruction, function] : PATCHES) TRY(sanitizerPatchInstructions, instruction, handle, function);
         auto has_generic = [](const auto &function) { return function.second.has_generic; };
         if (std::any_of(module.functions.begin(), module.functions.end(), has_generic))
@@ -218,10 +237,10 @@ class Tool {
         const std::vector<void *> unused = std::exchange(context.unused, {});
         held.unlock();
         for (void *table : unused) TRY(sanitizerFree, data.context, table);
-        if (!context.memory) prepare(context, data.context);
-        if (!module.image.empty()) patch(module, data.module);
         auto &kernel = module.kernels[data.function];
         if (!kernel) kernel = describe(module, data, stream);
+        for (Running &other : running_)
+            if (other.kernel == kernel.get()) return void(other.repeated = true);
         if (kernel->mark != journal_.mark()) start_test(*kernel, stream);
 
         if (running_.empty() && context.next_number > LAUNCH_NUMBERS / 4) {
@@ -241,7 +260,8 @@ class Tool {
         for (u32 size : {data.gridDim_x, data.gridDim_y, data.blockDim_x, data.blockDim_y})
             running.shape += std::to_string(size) + " ";
         TRY(sanitizerMemcpyHostToDeviceAsync, running.on_device, &launch, sizeof launch, stream);
-        TRY(sanitizerSetLaunchCallbackData, data.hLaunch, data.function, stream, running.on_device);
+        // Set for the launch instead, it would reach every node of a graph.
+        TRY(sanitizerSetCallbackData, data.function, running.on_device);
     }
 
     // Each test tells anew what it ran and found.
@@ -279,6 +299,7 @@ class Tool {
         std::vector<u8> sites(kernel.ran.size());
         TRY(sanitizerMemcpyDeviceToHost, &launch, running.on_device, sizeof launch, stream);
         TRY(sanitizerMemcpyDeviceToHost, sites.data(), kernel.launch.sites, sites.size(), stream);
+        if (running.repeated) launch.partly |= UNKNOWN_ORDER;
         for (const Report &report : launch.reports) {
             if (!report.key || !stands(report, launch.partly) || !kernel.reported.insert(report.key).second) continue;
             auto side = [&](auto access) {
