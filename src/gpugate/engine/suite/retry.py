@@ -106,7 +106,8 @@ class Retries:
             kept = (replace(r, findings=tuple(f for f in r.findings if f not in chance)) for r in process.readings)
             return replace(process, readings=tuple(kept))
 
-        note = f"Not found again with another pattern, so taken for data: {listed(f.message for f in chance)}"
+        messages = dict.fromkeys(finding.message for finding in chance)
+        note = f"Not found again with another pattern, so taken for data: {listed(messages)}"
         processes = tuple(map(cleaned, result.processes))
         replaced = (old for old, new in zip(result.processes, processes, strict=True) if new != old)
         return replace(
