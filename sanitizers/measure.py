@@ -16,7 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COPIED = ("decoder", "suites", "sanitizers", "containers", "ci", "pyproject.toml")
-CHECKS = ("tests", "hostsan", "fence", "memcheck", "initcheck", "synccheck", "racecheck", "poison", "streamcheck")
+TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
+CHECKS = ("tests", "hostsan", "fence", *TOOLS, "poison", "streamcheck", "accesscheck")
 
 
 def gates_with(fault, toolchain):
