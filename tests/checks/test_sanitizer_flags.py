@@ -82,3 +82,11 @@ def test_blocking_launches_take_a_value_in_old_releases(tmp_path):
     old = HELP.replace("--force-blocking-launches             Force", "--force-blocking-launches arg (=no) Force")
     assert "--force-blocking-launches yes --" in " ".join(check("memcheck", old).wrap(tmp_path).prefix)
     assert "--force-blocking-launches --" in " ".join(check("memcheck").wrap(tmp_path).prefix)
+
+
+@pytest.mark.parametrize(
+    ("name", "on"),
+    [("memcheck", {"GPUGATE_ATTACH_GLOBALLY"}), ("initcheck", {"GPUGATE_MARK_TMA"}), ("racecheck", set())],
+)
+def test_each_tool_turns_on_only_its_own_part_of_the_kit(tmp_path, name, on):
+    assert check(name).wrap(tmp_path).env.keys() & {"GPUGATE_ATTACH_GLOBALLY", "GPUGATE_MARK_TMA"} == on

@@ -48,6 +48,7 @@ class Sanitizer(Check):
     launch_seconds = 0.0002
     tool: ClassVar[str]
     flags: ClassVar[Flags] = {}
+    switches: ClassVar[dict[str, str]] = {}  # variables that turn on parts of the native kit for this tool
     catches: ClassVar[Kind]
 
     def __init__(self, setting: Setting) -> None:
@@ -106,7 +107,7 @@ class Sanitizer(Check):
         plain = super().wrap(folder)
         env = {"NV_COMPUTE_SANITIZER_BINARY_PATCHING": "1", "GPUGATE_WATCH_VARIABLES": "1"}  # 0 checks no kernel
         env |= {} if self._python_frames else {"SANITIZER_HOST_STACKTRACE_NATIVE": "1"}
-        return replace(plain, prefix=prefix, env=plain.env | env)
+        return replace(plain, prefix=prefix, env=plain.env | env | self.switches)
 
     def read(self, folder: Path, timeline: Timeline) -> tuple[Reading, ...]:
         unwritten = Reading(gap=Obstacle(Cause.TRUNCATED, "the sanitizer wrote no log"))
@@ -138,20 +139,18 @@ class Memcheck(Sanitizer):
     tool = "memcheck"
     catches = Kind.INVALID_WRITE
     flags: ClassVar[Flags] = {"--leak-check": "full", "--padding": "1024", "--track-stream-ordered-races": "all"}
+    switches: ClassVar = {"GPUGATE_ATTACH_GLOBALLY": "1"}
 
     def narrowed_to(self, plain: Activity, *, own_only: bool) -> Self:
         # That flag blames correct kernels of cuBLAS.
         wanted = Trait.USED_TMA in plain.traits and not _hides_tma(plain.kernels)
         return self._with_flag("--check-tensor-ops", "yes") if wanted else self
 
-    def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
-        wrapping = super().wrap(folder, keep_status=keep_status)
-        return replace(wrapping, env=wrapping.env | {"GPUGATE_ATTACH_GLOBALLY": "1"})
-
 
 class Initcheck(Sanitizer):
     tool = "initcheck"
     catches = Kind.UNINITIALIZED_READ
+    switches: ClassVar = {"GPUGATE_MARK_TMA": "1"}
 
     def narrowed_to(self, plain: Activity, *, own_only: bool) -> Self:
         # That flag blames a read of what TMA loaded, and correct kernels of cuBLAS.
@@ -170,10 +169,6 @@ class Initcheck(Sanitizer):
             f"cuBLAS, as initialized. Tests with such buffers: {listed(marked, 3)}"
         )
         return [*super().notes(tests), *[note] * bool(marked)]
-
-    def wrap(self, folder: Path, *, keep_status: bool = False) -> Wrapping:
-        wrapping = super().wrap(folder, keep_status=keep_status)
-        return replace(wrapping, env=wrapping.env | {"GPUGATE_MARK_TMA": "1"})
 
 
 class KernelFilter(Sanitizer):
