@@ -11,6 +11,7 @@ import pytest
 from gpugate import native
 from gpugate.checks.accesscheck import coverage, faults
 from gpugate.checks.accesscheck.cubin import Cubin, architecture
+from gpugate.checks.accesscheck.tool import AS_PATCH
 from tests.accesscheck.model import ATOMIC, HAS_ASYNC_BARRIER, HAS_COLLECTIVE, HAS_COMPARE_AND_SWAP, HAS_FENCE, WRITES
 from tests.support.nvcc import wheels_home
 
@@ -93,7 +94,7 @@ def test_the_ptx_tells_volatile_from_atomic(image, fault, one, other, stands):
 
 def test_every_patch_waits_for_the_lanes_that_entered_it(tmp_path):
     patch, api = native.SOURCES / "accesscheck/patch.cu", wheels_home() / "compute-sanitizer/include"
-    flags = ["-std=c++17", "-cubin", "-arch=sm_90", "--compile-as-tools-patch", f"-I{api}"]
+    flags = ["-std=c++17", "-cubin", "-arch=sm_90", *AS_PATCH, f"-I{api}"]
     subprocess.run(["nvcc", *flags, "-o", tmp_path / "patch.cubin", patch], check=True)
     cubin = Cubin((tmp_path / "patch.cubin").read_bytes())
     names = [name for name in cubin.accesses if name.startswith("gpugate_")]

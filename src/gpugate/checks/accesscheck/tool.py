@@ -13,7 +13,7 @@ from gpugate.model.plan import Words
 PATCH, LIBRARY = "accesscheck.fatbin", "libaccesscheck.so"
 _OLDEST = 70
 # At ptxas 13.0's other levels, a patched grid sync ends in an illegal address on Hopper. The cause is not known.
-_AS_PATCH = ("-fatbin", "--compile-as-tools-patch", "-Xptxas=-O1")
+AS_PATCH = ("--compile-as-tools-patch", "-Xptxas=-O1")
 
 
 def build(setting: Setting, kit: str) -> str:
@@ -41,7 +41,7 @@ def _compile(ask: Callable[[Words], str], setting: Setting, kit: str, sanitizer:
     folders += [os.path.dirname(os.path.realpath(sanitizer))] if "/" in sanitizer else []  # noqa: PTH120
     nvcc = ("nvcc", "-std=c++17", *(f"-I{folder}/include" for folder in folders))
     targets = (f"-gencode=arch=compute_{each},code=sm_{each}" for each in sorted(set(setting.architectures)))
-    ask((*nvcc, *_AS_PATCH, *targets, "-o", f"{kit}/{PATCH}", f"{source}/patch.cu"))
+    ask((*nvcc, "-fatbin", *AS_PATCH, *targets, "-o", f"{kit}/{PATCH}", f"{source}/patch.cu"))
     # Its C++ library is private, since a program that is preloaded with an older one than its own does not start.
     link = ("-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,--disable-new-dtags", "-lsanitizer-public")
     places = [place for folder in folders for place in (folder, f"{folder}/lib")]
