@@ -18,11 +18,12 @@ def main():
         nvcc = ["nvcc", "-std=c++17", "-lineinfo", "-arch=native", "-o", program, CASES / "access_cases.cu"]
         subprocess.run(nvcc, check=True)
         commands, expected = {}, {}
-        for case in subprocess.check_output([program, "list"], text=True).split():
-            if arguments.only in case:
-                commands[case], expected[case] = [program, case], EXPECTED[case.partition("_")[0]]
-                if expected[case] != "passed":
-                    commands[f"{case}_twin"], expected[f"{case}_twin"] = [program, case, "twin"], "passed"
+        for start in [program], [sys.executable, "access_cases.py"]:
+            for case in subprocess.check_output([*start, "list"], text=True, cwd=CASES).split():
+                if arguments.only in case:
+                    commands[case], expected[case] = [*start, case], EXPECTED[case.partition("_")[0]]
+                    if expected[case] != "passed":
+                        commands[f"{case}_twin"], expected[f"{case}_twin"] = [*start, case, "twin"], "passed"
         suites = {name: {"command": command, "checks": ["accesscheck"]} for name, command in commands.items()}
         judged = gates(work / "project", suites)
 

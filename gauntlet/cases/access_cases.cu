@@ -115,6 +115,17 @@ LAUNCHED(unset_shared, 1, 64) {
     out[ME] = tile[63 - ME];
 }
 
+// Every 16-bit value lies beside an unset neighbour, so one of them completes any pattern.
+__global__ void set_low_halves(short *halves) { halves[2 * (blockIdx.x * 256 + ME)] = blockIdx.x * 256 + ME; }
+__global__ void get_low_halves(short *halves, int *out) {
+    out[blockIdx.x * 256 + ME] = halves[2 * (blockIdx.x * 256 + ME)];
+}
+CASE(correct_sparse_halves) {
+    short *fresh;
+    cudaMalloc(&fresh, 4 << 16);
+    set_low_halves<<<256, 256>>>(fresh), get_low_halves<<<256, 256>>>(fresh, out);
+}
+
 // Correct programs that look like races
 
 LAUNCHED(correct_one_value_from_all, 16, 128) {

@@ -27,6 +27,8 @@ KERNELS = """
     KERNEL(fine) { p[0] = 5; }
     KERNEL(once) { p[0] = 6; }
     KERNEL(astray) { p[0] = 7; } KERNEL(graph_race) { p[0] = 8; } KERNEL(foreign_race) { p[0] = 9; }
+    KERNEL(part_uninit) { p[0] = q[3]; }
+    KERNEL(part_chance) { p[0] = q[4]; }
 """
 CONFIG = """
     [variant.v]
@@ -91,6 +93,12 @@ def test_findings_name_both_lines_and_data_is_not_blamed(suite):
     assert list(gate["kernels_left_out"]) == ["foreign_race"]
 
 
+def test_part_of_a_word_is_unset_only_if_both_patterns_are_found_at_one_place(suite):
+    gate = suite(unset="run('part_uninit')", data="run('part_chance')").run()[GATE]
+    assert [each["message"] for each in gate["findings"]] == ["Unset global memory: read at k.cu:16"]
+    assert any("taken for data" in note and "k.cu:17" in note for note in gate["notes"])
+
+
 def test_shards_merge_and_a_changed_line_that_no_test_reached_is_named(suite):
     project = suite(a="run('branch', 1)", b="run('fine')", c="run('fine')")
     project.commit()
@@ -103,7 +111,7 @@ def test_shards_merge_and_a_changed_line_that_no_test_reached_is_named(suite):
     results = project.root / "gate-results"
     lines = ElementTree.parse(results / "coverage.xml").findall(".//class[@filename='k.cu']/lines/line")
     hits = {int(line.get("number")): int(line.get("hits")) for line in lines}
-    assert hits == {3: 0, 4: 0, 7: 1, 8: 0, 10: 0, 11: 0, 12: 0, 13: 0, 14: 2, 15: 0, 16: 0}
+    assert hits == {3: 0, 4: 0, 7: 1, 8: 0, 10: 0, 11: 0, 12: 0, 13: 0, 14: 2, 15: 0, 16: 0, 17: 0, 18: 0}
     assert "No test reached 1 of 2 changed lines: `k.cu:8`" in (results / "summary.md").read_text()
     assert "2 tests: test_k.py::test_b, test_k.py::test_c" in (results / "report.html").read_text()
     strict = project.status(*merged, "--policy", "strict")

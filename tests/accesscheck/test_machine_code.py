@@ -89,7 +89,47 @@ def test_the_ptx_tells_volatile_from_atomic(image, fault, one, other, stands):
     cubin = Cubin(image)
     by_line = {cubin.places(("strengths", at))[-1][1]: ("strengths", at) for at in cubin.accesses["strengths"]}
     sides = (faults.Access(by_line[line_with(t)], 0, WRITES | ATOMIC * ("atomic" in t)) for t in (one, other))
-    assert faults.stands(faults.Report("strengths", fault, False, 0, (1, 1, 1, 1), *sides), cubin) is stands
+    assert faults.stands(faults.Report("strengths", fault, False, 0, 0, (1, 1, 1, 1), *sides), cubin) is stands
+
+
+IN_PLACE = """.version 8.0
+.target sm_90
+.address_size 64
+.file 1 "kernel.py"
+.visible .entry k(.param .u64 given) {block} {{
+    .reg .pred first; .reg .b32 word, thread; .reg .b64 cell;
+    .loc 1 1 0
+    ld.param.u64 cell, [given];
+    mov.u32 thread, %tid.x;
+    setp.eq.u32 first, thread, 0;
+    ld.global.b32 word, [cell];
+    add.u32 word, word, 1;
+    {guard} st.global.b32 [cell], word;
+    ret;
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("block", "guard", "kinds", "reader", "stands"),
+    [
+        (".reqntid 128", "@first", (0, WRITES), 120, False),
+        (".reqntid 128", "@first", (0, WRITES), 1024, True),
+        (".reqntid 128", "@first", (WRITES, 0), 120, True),
+        (".reqntid 128", "@first", (WRITES, WRITES), 120, True),
+        (".reqntid 128", "", (0, WRITES), 120, True),
+        (".maxntid 128", "@first", (0, WRITES), 120, True),
+    ],
+)
+def test_the_load_of_a_spare_copy_in_triton_is_no_race(tmp_path, block, guard, kinds, reader, stands):
+    (tmp_path / "k.ptx").write_text(IN_PLACE.format(block=block, guard=guard))
+    subprocess.run(["nvcc", "-cubin", "-lineinfo", "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)
+    cubin = Cubin((tmp_path / "k.cubin").read_bytes())
+    sides = [faults.Access(("k", at), *rest) for at, *rest in zip(cubin.accesses["k"], (reader, 0), kinds, strict=True)]
+    for order in sides, sides[::-1]:
+        assert (
+            faults.stands(faults.Report("k", faults.Fault.RACE, False, 0, 0, (2, 1, 128, 1), *order), cubin) is stands
+        )
 
 
 def test_every_patch_waits_for_the_lanes_that_entered_it(tmp_path):

@@ -52,6 +52,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     failure: str = ""  # how the test failed, where its own assertion is what found the fault
     reproduce: tuple[str, ...] = ()
     fault: str = ""  # a log reader's digest, equal for the same fault in any test or process
+    spots: tuple[str, ...] = ()  # where it was met, if chance can make it. A second run must meet it at one of them
 
 
 class Reading(Struct, frozen=True, kw_only=True):

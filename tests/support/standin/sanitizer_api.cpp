@@ -8,6 +8,7 @@
 //     branch                a launch of one thread leaves out the last access
 //     uninit                its first load finds the poison
 //     chance                the same, but only with the pattern FAKEGPU_PATTERN
+//     part                  the load is of part of a word. With `chance`, the other pattern is found too, elsewhere
 //     unpatched             it never calls back
 //     once                  only its first launch calls back
 //     astray                it starts, but none of its accesses is found in its code
@@ -69,7 +70,8 @@ static void execute(const std::string &name, const std::vector<Instruction> &tex
     for (u32 site = 0; site < text.size(); site++)
         if (text[site].is_access()) sites.push_back(site);
     if (asks("branch") && threads == 1) sites.pop_back();
-    bool unset = asks("uninit") || (asks("chance") && std::to_string(current->poison) == getenv("FAKEGPU_PATTERN"));
+    const bool other_pattern = asks("chance") && std::to_string(current->poison) != getenv("FAKEGPU_PATTERN");
+    bool unset = asks("uninit") || (asks("chance") && (asks("part") || !other_pattern));
     if (asks("astray")) sites.clear(), fall_short(current, UNKNOWN_ORDER);
     static int launches;
     const bool silent = asks("unpatched") || (asks("once") && launches++);
@@ -82,8 +84,9 @@ static void execute(const std::string &name, const std::vector<Instruction> &tex
                              : each.is(I::ST, I::STG, I::STS) ? WRITES
                                                               : WRITES | ATOMIC;
             const Access access = {asks("race") ? 0 : 4 * thread, site, kind, each.is(I::LDS, I::STS), 15, &thread};
-            const Record read = {thread, 0, 0, site};
-            if (unset && !kind) report(current, UNSET, false, 0, read, read), unset = false;
+            if (unset && !kind)
+                report_pattern(current, {4u * other_pattern, site}, thread, asks("part") ? UNSET_PART : UNSET),
+                    unset = false;
             on_access(current, who, access, current->sites[site] |= RAN);
         }
     }

@@ -52,6 +52,11 @@ class Cubin:
     def kernels(self) -> set[str]:
         return {name.decode(errors="replace") for name in kernels_in(self._image)}
 
+    @cached_property
+    def fixes_block_size(self) -> bool:
+        """As Triton's kernels do. It is told by the PTX, so it needs line information."""
+        return any(".reqntid" in line for text in self._ptx_texts.values() for line in text)
+
     def places(self, site: Site) -> tuple[Place, ...]:
         """Its line, then each call that it was inlined at."""
         return tuple(place for place in _places_in(self._source_rows, site) if all(place))

@@ -12,7 +12,8 @@ from gpugate.model.evidence import Finding
 from gpugate.model.names import digest
 
 _WRITES, _ATOMIC = 16, 32
-_THREADS = 1024
+_THREADS, _SPOT_THREADS = 1024, 1 << 24
+_SMALL_ALIGNMENT, _LARGE_ALIGNMENT = 256, 2 << 20  # of an allocation
 _ORDERED = re.compile(r"\b(ld|st)\.\S*\b(relaxed|acquire|release)\b")
 _VOLATILE = re.compile(r"\b(ld|st)\.\S*\bvolatile\b")
 
@@ -22,6 +23,7 @@ class Fault(IntEnum):
     SCOPE_RACE = 2
     VOLATILE_RACE = 3
     UNSET = 4
+    UNSET_PART = 5
 
 
 _REMARKS = {
@@ -29,6 +31,7 @@ _REMARKS = {
     Fault.SCOPE_RACE: "One of them is atomic only within its block, and they are of different blocks.",
     Fault.VOLATILE_RACE: "`volatile` orders nothing, and no barrier, and no fence with an atomic, lies between them.",
     Fault.UNSET: "Nothing had written that word.",
+    Fault.UNSET_PART: "Nothing had written that word.",
 }
 
 
@@ -47,6 +50,7 @@ class Report(NamedTuple):
     fault: Fault
     shared: bool
     address: int
+    lowest: int  # of an UNSET_PART: its lowest address and that thread, packed
     shape: tuple[int, ...]  # the grid's x and y, then the block's
     earlier: Access
     later: Access
@@ -61,12 +65,32 @@ def stands(report: Report, cubin: Cubin) -> bool:
     either = all(map(max, atomic, volatile))
     if report.fault is Fault.VOLATILE_RACE:
         return either and any(volatile)
-    return not (report.fault is Fault.RACE and either and any(atomic))
+    return not (report.fault is Fault.RACE and ((either and any(atomic)) or _is_spare_load(report, cubin)))
+
+
+def _is_spare_load(report: Report, cubin: Cubin) -> bool:
+    """Triton gives a tensor that is smaller than its block to several threads. Each loads and computes a copy, and a
+    predicate lets one of them store. So an update in place looks like a race with the loads of the others."""
+    load, store = sorted((report.earlier, report.later), key=lambda access: access.site)
+    return (
+        (load.verb, store.verb) == ("read", "write")
+        and load.thread // _THREADS == store.thread // _THREADS
+        and cubin.ptx(store.site).lstrip().startswith("@")
+        and cubin.fixes_block_size
+    )
+
+
+def spots_of(report: Report, test: str | None) -> tuple[str, ...]:
+    """A second run may place its buffers elsewhere, or give the work to other threads, so either sign will do."""
+    if report.fault is not Fault.UNSET_PART:
+        return ("anywhere",) if report.fault is Fault.UNSET else ()
+    address, thread = divmod(report.lowest, _SPOT_THREADS)
+    return digest(test, address % _LARGE_ALIGNMENT), digest(test, address % _SMALL_ALIGNMENT, thread)
 
 
 def finding_of(report: Report, cubin: Cubin, root: str) -> Finding:
     """The finding lies at a write, and reads the same whichever of two accesses came first."""
-    unset = report.fault is Fault.UNSET
+    unset = report.fault >= Fault.UNSET
     accesses = [report.later] if unset else [report.earlier, report.later]
     sides = [(access, _frames(access, cubin)) for access in accesses]
     lines = sorted((access.verb != "write", _line(stack, root), access.verb) for access, stack in sides)

@@ -71,12 +71,13 @@ class Log:
         match fields:
             case ["ran", kernel, cubin, partly, sites]:
                 self._add_run(mark, kernel, cubin, int(partly), {_site(kernel, each) for each in sites.split()})
-            case ["fault", kernel, cubin, fault, shared, address, shape, *sides]:
+            case ["fault", kernel, cubin, fault, shared, address, lowest, shape, *sides]:
                 earlier, later = (faults.Access(_site(kernel, s), int(t), int(k)) for s, t, k in map(str.split, sides))
-                where = shared == "1", int(address), tuple(map(int, shape.split()))
+                where = shared == "1", int(address), int(lowest), tuple(map(int, shape.split()))
                 report = faults.Report(kernel, faults.Fault(int(fault)), *where, earlier, later)
                 if faults.stands(report, self._open(cubin)):
-                    self._add(mark, faults.finding_of(report, self._open(cubin), self._root))
+                    finding = faults.finding_of(report, self._open(cubin), self._root)
+                    self._add(mark, replace(finding, spots=faults.spots_of(report, self._tally.test_at(mark))))
             case ["missed", kernel]:
                 self._missed.add((mark, kernel))
             case ["crash", kernel]:
@@ -95,7 +96,8 @@ class Log:
 
     def _add(self, mark: int, finding: Finding) -> None:
         entry = self._tally.add(finding, mark, lambda: finding.report)
-        entry.finding = replace(entry.finding, placement=entry.finding.placement or finding.placement)
+        spots = tuple(sorted({*entry.finding.spots, *finding.spots}))
+        entry.finding = replace(entry.finding, placement=entry.finding.placement or finding.placement, spots=spots)
 
     def _add_run(self, mark: int, kernel: str, cubin: str, partly: int, sites: set[Site]) -> None:
         accesses = self._open(cubin).accesses

@@ -99,8 +99,9 @@ class Retries:
         if again.obstacle or any(reading.gap or reading.refusal for reading in readings):
             return result
         cleared = {test.id for test in again.tests if test.outcome is Outcome.PASSED and test.launches}
-        repeated = {finding.fault for reading in readings for finding in reading.findings}
-        chance = [f for f, _ in doubted if f.fault not in repeated and cleared >= {f.test, *f.other_tests}]
+        repeated = {(f.fault, spot) for reading in readings for f in reading.findings for spot in f.spots}
+        once = (f for f, _ in doubted if repeated.isdisjoint((f.fault, spot) for spot in f.spots))
+        chance = [f for f in once if cleared >= {f.test, *f.other_tests}]
 
         def cleaned(process: Process) -> Process:
             kept = (replace(r, findings=tuple(f for f in r.findings if f not in chance)) for r in process.readings)

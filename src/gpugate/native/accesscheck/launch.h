@@ -43,11 +43,13 @@ enum Partly : u32 {
     UNKNOWN_ORDER = 32,    // its races cannot be judged at all
 };
 
-enum Fault : u32 { RACE = 1, SCOPE_RACE, VOLATILE_RACE, UNSET };
+// UNSET_PART: a load of less than a word found the pattern in that word.
+enum Fault : u32 { RACE = 1, SCOPE_RACE, VOLATILE_RACE, UNSET, UNSET_PART };
 
 struct Report {
-    u64 key;  // of the fault and its two sites; 0 while the report is free
+    u64 key;  // of the fault, its two sites and whether they are of one block; 0 while the report is free
     u64 address;
+    u64 lowest;  // of an UNSET_PART, inverted: the lowest address that had it, then SPOT_THREAD_BITS of its thread
     u32 fault, shared;
     struct {
         u32 site, thread, kind;
@@ -64,6 +66,7 @@ enum : u32 {
     LAP_BITS = 20,
     SITE_BITS = 21,
     THREAD_BITS = 10,  // a thread's id is its block's number, then these
+    SPOT_THREAD_BITS = 24,
     PAGE_BYTES = 1024,
     REPORTS = 128,
 };

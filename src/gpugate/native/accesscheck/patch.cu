@@ -29,12 +29,13 @@ RULE u32 word_at(u64 address, bool shared) {
     return word;
 }
 
-// Shared memory needs no pattern where the shadow knows of every write.
-RULE bool holds_poison(const Launch *launch, u64 pointer, u32 bytes, bool shared) {
-    bool found = false;
-    if (shared && !(launch->traits & WRITES_UNSEEN)) return false;
+// The bytes that it loads of words with the pattern, laid over each other. Shared memory needs no pattern where the
+// shadow knows of every write.
+RULE u32 poisoned_bytes(const Launch *launch, u64 pointer, u32 bytes, bool shared) {
+    u32 found = 0;
+    if (shared && !(launch->traits & WRITES_UNSEEN)) return 0;
     ROLLED for (pointer &= ~3ull; bytes; bytes >>= 4, pointer += 4)
-        if (bytes & 15) found |= word_at(pointer, shared) == launch->poison;
+        if (bytes & 15 && word_at(pointer, shared) == launch->poison) found |= bytes & 15;
     return found;
 }
 
@@ -47,10 +48,8 @@ template <bool shared> static __device__ __noinline__ void in_full(Launch *launc
                                                                    u32 site, u32 kind, u32 bytes) {
     const Access access = access_of(pointer, site, kind, shared, bytes, data);
     const u32 marks = launch->sites[site];
-    if (kind != WRITES && !(marks & EXCHANGE) && holds_poison(launch, pointer, bytes, shared)) {
-        const Record read = {u32(who().block) << THREAD_BITS | who().thread, 0, 0, site, kind};
-        report(launch, UNSET, shared, access.address, read, read);
-    }
+    if (const u32 found = kind == WRITES || marks & EXCHANGE ? 0 : poisoned_bytes(launch, pointer, bytes, shared))
+        report_pattern(launch, access, u32(who().block) << THREAD_BITS | who().thread, found == 15 ? UNSET : UNSET_PART);
     on_access(launch, who(), access, marks);
 }
 
@@ -71,7 +70,7 @@ template <bool shared> RULE void on_memory(Launch *launch, u64 pc, u64 pointer, 
     u32 bytes = (((1 << size) - 1) & (!kind && data ? *(const u32 *)data : ~0u)) << pointer % 4;
     if (!marks && kind == WRITES)
         bytes = on_quiet_access(launch, who(), access_of(pointer, site, WRITES, shared, bytes, data));
-    else if (!marks && !kind && !holds_poison(launch, pointer, bytes, shared))
+    else if (!marks && !kind && !poisoned_bytes(launch, pointer, bytes, shared))
         bytes = on_quiet_access(launch, who(), access_of(pointer, site, 0, shared, bytes, nullptr));
     if (bytes || marks) in_full<shared>(launch, pointer, data, site, kind, bytes);
 }

@@ -47,8 +47,10 @@ RULE u32 nibbles_of(u32 word) {
 RULE u32 nibble_mask(u32 bytes) { return ((bytes & 1) | (bytes & 2) << 3 | (bytes & 4) << 6 | (bytes & 8) << 9) * 15; }
 RULE bool agree(Record one, Record other, u32 bytes) { return !((one.values ^ other.values) & nibble_mask(bytes)); }
 
-RULE void report(Launch *launch, Fault fault, bool shared, u64 address, Record earlier, Record later) {
-    u64 key = u64(fault) << 2 * SITE_BITS | u64(earlier.site) << SITE_BITS | later.site;
+// The host may excuse a race within a block, which must not hide one between blocks.
+RULE Report *report(Launch *launch, Fault fault, bool shared, u64 address, Record earlier, Record later) {
+    const u64 kind = fault << 1 | same_block(earlier.thread, later.thread);
+    const u64 key = kind << 2 * SITE_BITS | u64(earlier.site) << SITE_BITS | later.site;
     ROLLED for (u32 tries = 0, at = earlier.site * 31 + later.site; tries < REPORTS; tries++, at++) {
         Report &report = launch->reports[at % REPORTS];
         u64 owner = load(&report.key);
@@ -56,11 +58,20 @@ RULE void report(Launch *launch, Fault fault, bool shared, u64 address, Record e
             report.address = address, report.fault = fault, report.shared = shared;
             report.earlier = {earlier.site, earlier.thread, earlier.kind};
             report.later = {later.site, later.thread, later.kind};
-            return;
+            return &report;
         }
-        if (owner == key) return;
+        if (owner == key) return &report;
     }
-    fall_short(launch, REPORTS_FULL);
+    return fall_short(launch, REPORTS_FULL), nullptr;
+}
+
+// Beside an unset neighbour, a byte or two of data complete the pattern often, whichever pattern it is. Only a read
+// that is really unset has the same place under both.
+RULE void report_pattern(Launch *launch, const Access &access, u32 thread, Fault fault) {
+    const Record read = {thread, 0, 0, access.site, access.kind};
+    Report *made = report(launch, fault, access.shared, access.address, read, read);
+    const u64 inverted = ~(access.address << SPOT_THREAD_BITS | thread % (1 << SPOT_THREAD_BITS));
+    if (made && fault == UNSET_PART && load(&made->lowest) < inverted) raise_to(&made->lowest, inverted);
 }
 
 // A page of global memory gets its cells when a launch first touches it, and keeps them while that launch may run.

@@ -289,7 +289,7 @@ class Tool {
 
     // A thread that was not followed may have set the shared memory that looks unset.
     static bool stands(const Report &report, u32 partly) {
-        if (report.fault != UNSET) return !(partly & UNKNOWN_ORDER);
+        if (report.fault < UNSET) return !(partly & UNKNOWN_ORDER);
         return !report.shared || !(partly & (UNKNOWN_ORDER | CROWDED_OUT));
     }
 
@@ -307,7 +307,7 @@ class Tool {
                        std::to_string(access.kind);
             };
             journal_.write(kernel.mark, "fault", kernel.name, kernel.cubin, report.fault, report.shared, report.address,
-                           running.shape, side(report.earlier), side(report.later));
+                           ~report.lowest, running.shape, side(report.earlier), side(report.later));
         }
         std::string fresh;
         for (u32 site = 0; site < sites.size(); site++)
