@@ -12,7 +12,7 @@ TWO = '["memcheck", "initcheck"]'
 # Its notes lie outside the folders that gpugate watches. `meet N` ends once N processes have come. `alone` fails if
 # another is in it, and `company` if another is in `alone`.
 TOOL = """
-fakegpu-launch k || exit
+fakegpu-launch k $(yes k | head -n "${LAUNCHES:-0}") || exit
 test -n "$FAKEGPU_SESSION" || exec sleep "${PLAIN_SECONDS:-0}"
 cd "$NOTES"
 case $1 in
@@ -64,6 +64,11 @@ def test_checks_run_side_by_side_and_each_is_split(run):
 def test_tests_that_ctest_keeps_apart_stay_apart(run, tests):
     judged = run(f"{tests}\n{GOOD}", PLAIN_SECONDS="1.2")
     assert (judged.code, judged[MEMCHECK]["notes"]) == (0, []), judged
+
+
+def test_a_test_that_keeps_waiting_for_the_gpu_has_it_alone(run):
+    judged = run("tool(a alone ENVIRONMENT LAUNCHES=40000)\ntool(b company)", "reuse = false")
+    assert (judged.code, outcomes(judged[MEMCHECK])) == (0, {"a": "passed", "b": "passed"}), judged
 
 
 def test_the_other_tests_of_such_a_suite_still_run_side_by_side(run):

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from gpugate.engine.suite import partition
 from gpugate.model.evidence import Activity, Launches, Outcome, TestResult, Work
@@ -55,6 +56,27 @@ def test_how_many_processes_pay(tests, left_out, gpus, expected):
     shares = split(tests, left_out, gpus=gpus)
     assert len(shares) == expected
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("count", "calls", "seconds", "launch_seconds", "python", "gpus", "expected"),
+    [
+        (8, 40_000, 0.4, 0.0002, False, 1, 1),
+        (8, 40_000, 0.4, 0.0002, False, 2, 2),
+        (8, 40_000, 0.4, 0.006, False, 1, 3),  # the tool's own work on the host leaves room for others
+        (8, 40_000, 0.4, 0.0002, True, 1, 0),
+        (8, 40_000, 4, 0.0002, False, 1, 0),
+        (2, 40_000, 0.4, 0.0002, False, 1, 0),
+        (80, 4_000, 0.04, 0.0002, False, 1, 0),
+    ],
+)
+def test_chatty_tests_get_few_processes(count, calls, seconds, launch_seconds, python, gpus, expected):
+    chatty = [replace(test, calls=calls) for test in passed(count, seconds, launches=2000, name="chatty")]
+    setting = SimpleNamespace(python_hosted=python)
+    check = SimpleNamespace(launch_seconds=launch_seconds, kernels_left_out=(), setting=setting)
+    shares = partition.split_chatty([*chatty, *passed(9, 1)], check, 16, gpus)
+    assert len(shares) == expected
+    assert {test for share in shares for test in share} == {test.id for test in chatty if expected}
 
 
 def test_large_tests_get_only_the_processes_that_fit_on_the_gpu():

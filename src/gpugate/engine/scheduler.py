@@ -62,6 +62,7 @@ class Rank(IntEnum):
     BUILD = 1
     CANARY = 2
     SUITE = 3
+    QUIET = 100  # in place of SUITE, for tests that want the GPU to themselves
     BENCHMARK = 1000
 
 

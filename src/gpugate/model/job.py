@@ -66,6 +66,7 @@ class Share(Struct, frozen=True, kw_only=True):
     only: Words | None = None
     without: Words = ()
     shard: tuple[int, int] | None = None  # every Nth test in the order of their ids
+    company: int = 0  # if set, the most processes that may run while it does, itself included
 
     def divide(self, collected: Sequence[str]) -> tuple[Words, Words]:
         """The tests to run, and those of other shards."""

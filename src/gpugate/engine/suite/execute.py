@@ -114,11 +114,15 @@ def _shares(jobs: Jobs, check: Check, plain: Evidence, plan: TestPlan) -> list[S
     planned = set(plan.run)
     tests = [test for test in plain.tests if test.id in planned and not test.hides_tests]
     free = [test for test in tests if not test.work.takes_turns]
-    parts = partition.split(free, jobs.memory_needs, check, cores, jobs.gpus)
+    chatty = partition.split_chatty(free, check, cores, jobs.gpus)
+    apart = set(itertools.chain(*chatty))
+    usual = partition.split([test for test in free if test.id not in apart], jobs.memory_needs, check, cores, jobs.gpus)
+    shares = [Share(only=part) for part in usual if part or not chatty]
+    shares += [Share(only=part, company=max(len(chatty), jobs.gpus)) for part in chatty]
     # The first has the tests that take turns, if any do. It also takes those that the plain run did not reach or have.
-    others = parts if cores > 1 and 0 < len(free) < len(tests) else parts[1:]
-    first = Share(without=(*plan.left_out, *plan.reused, *plan.elsewhere, *itertools.chain(*others)))
-    return [first, *(Share(only=tests) for tests in others)]
+    first, *others = [Share(), *shares] if cores > 1 and 0 < len(free) < len(tests) else shares
+    taken = (test for share in others for test in share.only or ())
+    return [replace(first, only=None, without=(*plan.left_out, *plan.reused, *plan.elsewhere, *taken)), *others]
 
 
 def _without_idle_processes(plain: Evidence, result: JobResult) -> JobResult:

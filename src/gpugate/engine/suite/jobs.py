@@ -87,9 +87,10 @@ class Jobs:
         cores, without = self.context.scheduler.cores, set(share.without)
         tests = [test for test in self.memory_needs if test not in without] if share.only is None else share.only
         workers = self.suite.workers if self.gate.is_plain or not self.runner.splits else None
+        wanted = max(workers or 1, cores // (share.company or cores))
         slot = Slot(
-            rank=Rank.SUITE + list(CHECKS).index(self.gate.check),
-            cores=cores if self.suite.serial else min(cores, workers or 1),
+            rank=(Rank.QUIET if share.company else Rank.SUITE) + list(CHECKS).index(self.gate.check),
+            cores=cores if self.suite.serial else min(cores, wanted),
             gpu_memory=max((self.memory_needs.get(test, 0) for test in tests), default=0) / self.gpus,
             resource=self.gate.variant.name if self.runner.works_in_build_folder else None,
             shares=not self.gate.is_plain,
@@ -167,4 +168,4 @@ def _within(shares: Sequence[Share], tests: frozenset[str] | None) -> Sequence[S
     """The shares, cut down to these tests."""
     if tests is None:
         return shares
-    return [Share(only=ours) for share in shares if (ours := share.divide(sorted(tests))[0])]
+    return [Share(only=ours, company=share.company) for share in shares if (ours := share.divide(sorted(tests))[0])]

@@ -13,6 +13,10 @@ START_SECONDS = 1.0  # what one more process for each tool costs the others, sin
 LAUNCHERS_PER_GPU = 4  # more processes than these make no more launches in a second
 MEMORY_OVERHEAD = 1.25  # a tool's own records, over the memory that they describe
 LARGE, POOL = 0.06, 0.45  # of a GPU's memory. RMM reserves half of it ahead, and JAX three quarters
+# Measured on an H100: see docs/ctest.md.
+SWITCH_SECONDS = 0.0001  # what a driver call costs on average while the GPU must switch between processes
+CHATTY_CALLS, CHATTY_SLOWDOWN = 5000, 3  # a test with so many calls, which that would slow so many times
+WORTH_QUIET_SECONDS = 10  # the least that all such tests must lose, to pay for leaving the other cores idle
 
 
 def memory_needs(tests: Sequence[TestResult]) -> dict[str, float]:
@@ -36,13 +40,25 @@ def split(tests: Sequence[TestResult], needs: dict[str, float], check: Check, co
     return _balance(small, check, cores - 1, gpus) * bool(small) + _balance(large, check, min(cores, room), gpus)
 
 
+def split_chatty(tests: Sequence[TestResult], check: Check, cores: int, gpus: int) -> list[Words]:
+    """The tests that wait for the GPU so often that they end sooner one after another than side by side. They get only
+    as many processes as keep the GPU busy. Python is not judged, since most of its calls never reach the GPU."""
+    chatty = [t for t in tests if t.calls >= max(CHATTY_CALLS, CHATTY_SLOWDOWN * t.seconds / SWITCH_SECONDS)]
+    switching = SWITCH_SECONDS * sum(test.calls for test in chatty)
+    if cores == 1 or check.setting.python_hosted or switching < WORTH_QUIET_SECONDS:
+        return []
+    alone = sum(test.seconds + _launch_cost(test, check) for test in chatty)
+    return _balance(chatty, check, min(cores, gpus * max(1, int(alone / switching))), gpus)
+
+
+def _launch_cost(test: TestResult, check: Check) -> float:
+    """Only the host's time is counted, since processes share the GPU's."""
+    return check.launch_seconds * sum(n for k, n in test.work.launches.items() if k not in check.kernels_left_out)
+
+
 def _balance(tests: Sequence[TestResult], check: Check, most: int, gpus: int) -> list[Words]:
     """The longest test goes first, to the process with least to do. The idlest process is listed first."""
-    # Only the host's time is counted, since processes share the GPU's.
-    launch_costs = {
-        test.id: check.launch_seconds * sum(n for k, n in test.work.launches.items() if k not in check.kernels_left_out)
-        for test in tests
-    }
+    launch_costs = {test.id: _launch_cost(test, check) for test in tests}
     seconds = {test.id: test.seconds - test.work.tuning_seconds + launch_costs[test.id] for test in tests}
     work, launching = sum(seconds.values()), sum(launch_costs.values())
     soonest = math.sqrt(max(0, work) / START_SECONDS)  # where `work / count + START_SECONDS * count` is least
