@@ -12,8 +12,8 @@ from gpugate.project.survey.cmake import cmake_project_of
 from gpugate.project.survey.layout import layout_of
 
 TEST = "def test_a(): ...\n"
-TOOLS = ["memcheck", "initcheck", "synccheck", "racecheck"]
-FOR_LIBRARIES, FOR_CUDA = ["memcheck", "initcheck", "fence"], [*TOOLS, "fence"]
+TOOLS, UNLUCKY = ["memcheck", "initcheck", "synccheck", "racecheck"], ["poison", "streamcheck"]
+FOR_LIBRARIES, FOR_CUDA = ["memcheck", "initcheck", "fence", *UNLUCKY], [*TOOLS, "fence", *UNLUCKY]
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_with_no_test_it_says_so_and_writes_nothing(first_config, tmp_path, file
 
 def test_a_cmake_program_with_no_test_gets_a_suite_to_fill_in(first_config):
     config, said = first_config({"CMakeLists.txt": "project(p CUDA)\nadd_executable(a a.cu)"})
-    assert (config["suite"]["ctest"]["checks"], "found no test" in said) == (TOOLS, True)
+    assert (config["suite"]["ctest"]["checks"], "found no test" in said) == ([*TOOLS, *UNLUCKY], True)
 
 
 @pytest.mark.parametrize(

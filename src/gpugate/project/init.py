@@ -33,10 +33,12 @@ _TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
 _BY_HAND = "Hand-written CUDA places its own barriers and shared memory, so it gets all four sanitizer tools."
 _COMPILED = "synccheck and racecheck are slow, and left out: compilers and libraries place the barriers here."
 _FENCE = "The fence finds a TMA access past a tensor, which memcheck misses."
+_UNLUCKY = ("poison", "streamcheck")
+_NO_LUCK = "poison and streamcheck fail a test that relies on unset memory, or on the timing of its streams."
 _ADVICE = {
-    "CUDA": Advice(_TOOLS, (_BY_HAND,)),
-    "CUDA under Python": Advice((*_TOOLS, "fence"), (_BY_HAND, _FENCE)),
-    "libraries": Advice(("memcheck", "initcheck", "fence"), (_COMPILED, _FENCE)),
+    "CUDA": Advice((*_TOOLS, *_UNLUCKY), (_BY_HAND, _NO_LUCK)),
+    "CUDA under Python": Advice((*_TOOLS, "fence", *_UNLUCKY), (_BY_HAND, _FENCE, _NO_LUCK)),
+    "libraries": Advice(("memcheck", "initcheck", "fence", *_UNLUCKY), (_COMPILED, _FENCE, _NO_LUCK)),
     "unknown": Advice(DEFAULT_CHECKS, ("No GPU code was recognized, so these are the default checks.",)),
 }
 
