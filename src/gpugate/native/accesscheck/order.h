@@ -61,13 +61,6 @@ RULE void save(Thread &me) {
     *me.home = me.clocks;
 }
 
-// Only what a sync changes, so that the other clocks need no registers.
-RULE void save_synced(Thread &me) {
-    const Clocks &clocks = me.clocks;
-    store((Pair *)me.home, {u64(clocks.now) << 32 | clocks.tag, u64(clocks.block) << 32 | clocks.warp});
-    me.home->tag_and_flags = short_tag(me.tag) | me.flags;
-}
-
 RULE u64 tagged(const Thread &me, u32 time) { return u64(me.tag) << 32 | time; }
 
 // Once a later owner has the group, its time is lost, and anything may be ordered.

@@ -68,17 +68,11 @@ template <bool shared> RULE void on_memory(Launch *launch, u64 pc, u64 pointer, 
                                                         : !reads && data ? WRITES
                                                                          : WRITES | ATOMIC;
     u32 bytes = (((1 << size) - 1) & (!kind && data ? *(const u32 *)data : ~0u)) << pointer % 4;
-    // Spills take most of the time. With a call of its own, each branch keeps less for it.
-    if (marks || kind & ATOMIC) {
-        in_full<shared>(launch, pointer, data, site, kind, bytes);
-    } else if (kind == WRITES) {
+    if (!marks && kind == WRITES)
         bytes = on_quiet_access(launch, who(), access_of(pointer, site, WRITES, shared, bytes, data));
-        if (bytes) in_full<shared>(launch, pointer, data, site, WRITES, bytes);
-    } else {
-        if (!poisoned_bytes(launch, pointer, bytes, shared))
-            bytes = on_quiet_access(launch, who(), access_of(pointer, site, 0, shared, bytes, nullptr));
-        if (bytes) in_full<shared>(launch, pointer, nullptr, site, 0, bytes);
-    }
+    else if (!marks && !kind && !poisoned_bytes(launch, pointer, bytes, shared))
+        bytes = on_quiet_access(launch, who(), access_of(pointer, site, 0, shared, bytes, nullptr));
+    if (bytes || marks) in_full<shared>(launch, pointer, data, site, kind, bytes);
 }
 
 // A generic access can turn out to be to local memory, or to another block's shared memory. Its line has still run.

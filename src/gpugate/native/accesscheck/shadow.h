@@ -237,19 +237,13 @@ RULE bool is_settled(const Thread &me, Record record, bool shared) {
     return record.thread == me.id || (same_block(record.thread, me.id) && record.time < me.clocks.block);
 }
 
-// Whether something but a barrier may have ordered a record before this thread. It asks fewer clocks than may_follow.
-RULE bool has_more_than_barriers(const Thread &me, Record record) {
-    return me.launch->traits & (HAS_FENCE | HAS_ASYNC_BARRIER | HAS_CLUSTER_BARRIER) ||
-           (me.clocks.now > me.clocks.block && same_warp(record.thread, me.id));
-}
-
 // A patch has 24 registers, and on_access spills many more. This does the same for most plain accesses: those that meet
 // nothing to compare with. It gives the bytes that are left to do.
 RULE u32 on_quiet_access(Launch *launch, Who who, Access access) {
     const bool shared = access.shared;
     Thread me;
     if ((shared && launch->traits & HAS_FENCE) || !place(me, launch, who) || !load_clocks(me)) return access.bytes;
-    if (me.flags & SYNC_DUE) leave_sync(me), save_synced(me);
+    if (me.flags & SYNC_DUE) leave_sync(me), save(me);
     if (me.flags & ACQUIRE_DUE) return access.bytes;
     Cell *cell = shared ? shared_cell(me, who, access.address) : global_cell(launch, access.address);
     ROLLED for (u32 word = 0; cell && access.bytes; access.bytes &= ~(15 << 4 * word++), cell++) {
@@ -259,12 +253,9 @@ RULE u32 on_quiet_access(Launch *launch, Who who, Access access) {
         const Record write = unpacked(seen), read = unpacked(load(&cell->read));
         if (!is_settled(me, write, shared)) break;
         if (!access.kind) {
-            if (is_unset(me, write, shared) || is_newer(me, read, shared)) break;
+            if (is_unset(me, write, shared)) break;
             mine.repeated = is_current(me, write, shared);
-            // As remember_read chooses.
-            if (is_settled(me, read, shared) || read.kind & STRONG || read.thread < me.id)
-                store(&cell->read, packed(mine));
-            else if (has_more_than_barriers(me, read)) break;
+            remember_read(me, shared, cell, read, mine);
             continue;
         }
         if (mine.bytes != 15 || !is_settled(me, read, shared)) break;
