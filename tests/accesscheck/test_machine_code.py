@@ -95,13 +95,14 @@ def test_the_ptx_tells_volatile_from_atomic(image, fault, one, other, stands):
 IN_PLACE = """.version 8.0
 .target sm_90
 .address_size 64
-.file 1 "kernel.py"
+.file 1 "{file}"
 .visible .entry k(.param .u64 given) {block} {{
-    .reg .pred first; .reg .b32 word, thread; .reg .b64 cell;
+    .reg .pred first, always; .reg .b32 word, thread; .reg .b64 cell;
     .loc 1 1 0
     ld.param.u64 cell, [given];
     mov.u32 thread, %tid.x;
     setp.eq.u32 first, thread, 0;
+    mov.pred always, -1;
     ld.global.b32 word, [cell];
     add.u32 word, word, 1;
     {guard} st.global.b32 [cell], word;
@@ -111,18 +112,21 @@ IN_PLACE = """.version 8.0
 
 
 @pytest.mark.parametrize(
-    ("block", "guard", "kinds", "reader", "stands"),
+    ("other", "kinds", "reader", "stands"),
     [
-        (".reqntid 128", "@first", (0, WRITES), 120, False),
-        (".reqntid 128", "@first", (0, WRITES), 1024, True),
-        (".reqntid 128", "@first", (WRITES, 0), 120, True),
-        (".reqntid 128", "@first", (WRITES, WRITES), 120, True),
-        (".reqntid 128", "", (0, WRITES), 120, True),
-        (".maxntid 128", "@first", (0, WRITES), 120, True),
+        ({}, (0, WRITES), 120, False),
+        ({}, (0, WRITES), 1024, True),
+        ({}, (WRITES, 0), 120, True),
+        ({}, (WRITES, WRITES), 120, True),
+        ({"guard": ""}, (0, WRITES), 120, True),
+        ({"guard": "@always"}, (0, WRITES), 120, True),
+        ({"block": ".maxntid 128"}, (0, WRITES), 120, True),
+        ({"file": "kernel.cu"}, (0, WRITES), 120, True),
     ],
 )
-def test_the_load_of_a_spare_copy_in_triton_is_no_race(tmp_path, block, guard, kinds, reader, stands):
-    (tmp_path / "k.ptx").write_text(IN_PLACE.format(block=block, guard=guard))
+def test_the_load_of_a_spare_copy_in_triton_is_no_race(tmp_path, other, kinds, reader, stands):
+    triton = {"block": ".reqntid 128", "guard": "@first", "file": "kernel.py"}
+    (tmp_path / "k.ptx").write_text(IN_PLACE.format_map(triton | other))
     subprocess.run(["nvcc", "-cubin", "-lineinfo", "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)
     cubin = Cubin((tmp_path / "k.cubin").read_bytes())
     sides = [faults.Access(("k", at), *rest) for at, *rest in zip(cubin.accesses["k"], (reader, 0), kinds, strict=True)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpugate.engine.scheduler import Scheduler, Slot, side_by_side, start
+from gpugate.engine.scheduler import Rank, Scheduler, Slot, side_by_side, start
 from tests.support.waiting import eventually
 
 
@@ -15,6 +15,9 @@ from tests.support.waiting import eventually
         ({"gpu_memory": 0.5}, {"gpu_memory": 0.4}, True),
         ({"gpu_memory": 0.5}, {"gpu_memory": 0.6}, False),
         ({"gpu_memory": 2}, {}, True),
+        ({}, {"rank": Rank.QUIET}, False),
+        ({"rank": Rank.QUIET}, {}, False),
+        ({"rank": Rank.QUIET}, {"rank": Rank.QUIET}, True),
         ({"resource": "a"}, {"resource": "b"}, True),
         ({"resource": "a"}, {"resource": "a"}, False),
         ({"resource": "a", "shares": True}, {"resource": "a", "shares": True}, True),
@@ -23,13 +26,13 @@ from tests.support.waiting import eventually
     ],
 )
 def test_two_slots_run_together_only_if_both_fit(first, second, together):
-    scheduler, later = Scheduler(4), Slot(0, **second)
+    scheduler, later = Scheduler(4), Slot(**{"rank": 0} | second)
 
     def enter():
         with scheduler.hold(later):
             pass
 
-    with scheduler.hold(Slot(0, **first)):
+    with scheduler.hold(Slot(**{"rank": 0} | first)):
         entered = start(enter)
         eventually(lambda: entered.done() or (scheduler._waiting and not together))
     entered.result()

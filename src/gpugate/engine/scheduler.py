@@ -62,7 +62,7 @@ class Rank(IntEnum):
     BUILD = 1
     CANARY = 2
     SUITE = 3
-    QUIET = 100  # in place of SUITE, for tests that want the GPU to themselves
+    QUIET = 100  # in place of SUITE, for tests that want the GPU to themselves. They start beside no lower rank
     BENCHMARK = 1000
 
 
@@ -129,4 +129,6 @@ class Scheduler:
         free_memory = 1 - sum(slot.gpu_memory for slot in self._running)
         ready = (slot for slot in self._waiting if not self._is_busy(slot) and slot.gpu_memory <= max(0, free_memory))
         first = min(ready, key=lambda slot: slot.rank, default=None)
-        return first if first and sum(slot.cores for slot in (first, *self._running)) <= self.cores else None
+        if not first or any((first.rank < Rank.QUIET) != (other.rank < Rank.QUIET) for other in self._running):
+            return None
+        return first if sum(slot.cores for slot in (first, *self._running)) <= self.cores else None

@@ -1,5 +1,6 @@
 """The loads and stores of a cubin, with the source lines and the PTX that each came from."""
 
+import re
 import struct
 from bisect import bisect_right
 from collections import defaultdict
@@ -52,10 +53,14 @@ class Cubin:
     def kernels(self) -> set[str]:
         return {name.decode(errors="replace") for name in kernels_in(self._image)}
 
-    @cached_property
-    def fixes_block_size(self) -> bool:
-        """As Triton's kernels do. It is told by the PTX, so it needs line information."""
-        return any(".reqntid" in line for text in self._ptx_texts.values() for line in text)
+    def is_triton(self, site: Site) -> bool:
+        """Of the kernels that are written in Python, only Triton's fix their block's size."""
+        return any(file.endswith(".py") for file, _ in self.places(site)) and self._in_ptx(r"\.reqntid")
+
+    def is_guarded(self, site: Site) -> bool:
+        """Whether its PTX has a predicate. Triton 3.2 gives every store one, which may be always true."""
+        guard = re.match(r"\s*@(\S+)", self.ptx(site))
+        return bool(guard and not self._in_ptx(rf"mov\.pred\s+{re.escape(guard[1])}, -?1;"))
 
     def places(self, site: Site) -> tuple[Place, ...]:
         """Its line, then each call that it was inlined at."""
@@ -79,6 +84,9 @@ class Cubin:
     def _ptx_texts(self) -> dict[str, list[str]]:
         texts = ((index, name) for index, name in enumerate(self._names) if name.startswith(".nv_debug_ptx_txt"))
         return {name: self._content(index).decode("latin-1").split("\0") for index, name in texts}
+
+    def _in_ptx(self, pattern: str) -> bool:
+        return any(re.search(pattern, line) for text in self._ptx_texts.values() for line in text)
 
     def _content(self, index: int) -> bytes:
         _, _, offset, size, _, _ = self._sections[index]

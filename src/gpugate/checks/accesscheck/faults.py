@@ -75,8 +75,8 @@ def _is_spare_load(report: Report, cubin: Cubin) -> bool:
     return (
         (load.verb, store.verb) == ("read", "write")
         and load.thread // _THREADS == store.thread // _THREADS
-        and cubin.ptx(store.site).lstrip().startswith("@")
-        and cubin.fixes_block_size
+        and cubin.is_triton(store.site)
+        and cubin.is_guarded(store.site)
     )
 
 

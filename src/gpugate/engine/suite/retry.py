@@ -108,7 +108,7 @@ class Retries:
             return replace(process, readings=tuple(kept))
 
         messages = dict.fromkeys(finding.message for finding in chance)
-        note = f"Not found again with another pattern, so taken for data: {listed(messages)}"
+        note = f"Not found at the same place with another pattern, so taken for data: {listed(messages)}"
         processes = tuple(map(cleaned, result.processes))
         replaced = (old for old, new in zip(result.processes, processes, strict=True) if new != old)
         return replace(
