@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
@@ -39,17 +40,18 @@ def gpugate(folder, shape, *words, **env):
     return seconds, ", ".join(f"{gate['id'].rpartition('/')[2]} {gate['seconds']:.1f}" for gate in gates)
 
 
-def shell_loop(folder, shape):
+@cache  # two rows have the same loop, and it takes longest
+def shell_loop(folder, shape, repeat):
     loop = [timed(folder, shape, "compute-sanitizer", "--tool", tool, *PYTEST)[0] for tool in TOOLS]
     print(f"{shape}: the loop's tools took", *(f"{seconds:.1f}" for seconds in loop), file=sys.stderr)
     return sum(loop)
 
 
-def after_a_change(folder):
+def after_a_change(folder, repeat):
     """The kernel of five of the tests differs from the one in the earlier results."""
     if not (earlier := folder / "earlier").exists():
         gpugate(folder, "large", "--results", earlier, REWRITTEN="1")
-    return shell_loop(folder, "large"), *gpugate(folder, "large", "--reuse", earlier)
+    return shell_loop(folder, "large", repeat), *gpugate(folder, "large", "--reuse", earlier)
 
 
 def against_a_process_per_test(folder):
@@ -58,10 +60,12 @@ def against_a_process_per_test(folder):
     return sample * TESTS / SAMPLE, *gpugate(folder, "large", "*/memcheck")
 
 
-def measured(folder, shape):
-    if special := {"per-test": against_a_process_per_test, "reuse": after_a_change}.get(shape):
-        return special(folder)
-    return shell_loop(folder, shape), *gpugate(folder, shape)
+def measured(folder, shape, repeat):
+    if shape == "per-test":
+        return against_a_process_per_test(folder)
+    if shape == "reuse":
+        return after_a_change(folder, repeat)
+    return shell_loop(folder, shape, repeat), *gpugate(folder, shape)
 
 
 def main():
@@ -74,7 +78,7 @@ def main():
         gpugate(folder, "large", "*/synccheck")
         print("| Suite | Theirs, s | gpugate, s | Sooner | Target | gpugate's gates, s |\n" + "| --- " * 6 + "|")
         for shape in sys.argv[1:] or TARGETS:
-            theirs, ours, gates = zip(*(measured(folder, shape) for _ in range(REPEATS)), strict=True)
+            theirs, ours, gates = zip(*(measured(folder, shape, n) for n in range(REPEATS)), strict=True)
             least, ratio, most = sorted(a / b for a, b in zip(theirs, ours, strict=True))
             times = f"{statistics.median(theirs):.1f} | {statistics.median(ours):.1f}"
             print(f"| {shape} | {times} | {ratio:.2f}x ({least:.2f} to {most:.2f}) | {TARGETS[shape]}x | {gates[-1]} |")
