@@ -55,12 +55,12 @@ class Cubin:
 
     def is_triton(self, site: Site) -> bool:
         """Of the kernels that are written in Python, only Triton's fix their block's size."""
-        return any(file.endswith(".py") for file, _ in self.places(site)) and self._in_ptx(r"\.reqntid")
+        return any(file.endswith(".py") for file, _ in self.places(site)) and self._fixes_block_size
 
     def is_guarded(self, site: Site) -> bool:
         """Whether its PTX has a predicate. Triton 3.2 gives every store one, which may be always true."""
         guard = re.match(r"\s*@(\S+)", self.ptx(site))
-        return bool(guard and not self._in_ptx(rf"mov\.pred\s+{re.escape(guard[1])}, -?1;"))
+        return bool(guard and guard[1] not in self._true_predicates)
 
     def places(self, site: Site) -> tuple[Place, ...]:
         """Its line, then each call that it was inlined at."""
@@ -85,8 +85,14 @@ class Cubin:
         texts = ((index, name) for index, name in enumerate(self._names) if name.startswith(".nv_debug_ptx_txt"))
         return {name: self._content(index).decode("latin-1").split("\0") for index, name in texts}
 
-    def _in_ptx(self, pattern: str) -> bool:
-        return any(re.search(pattern, line) for text in self._ptx_texts.values() for line in text)
+    @cached_property
+    def _fixes_block_size(self) -> bool:
+        return any(".reqntid" in line for text in self._ptx_texts.values() for line in text)
+
+    @cached_property
+    def _true_predicates(self) -> set[str]:
+        lines = (line for text in self._ptx_texts.values() for line in text)
+        return {name for line in lines for name in re.findall(r"mov\.pred\s+(\S+), -?1;", line)}
 
     def _content(self, index: int) -> bytes:
         _, _, offset, size, _, _ = self._sections[index]
