@@ -36,6 +36,8 @@ static void launch(const std::string &name) {
     cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, arguments, 0), cuCtxSynchronize(), cuMemFree_v2(buffer);
 }
 
+static void note(const char *name) { fprintf(fopen(getenv("NOTES"), "a"), "%s %d\n", name, getpid()); }
+
 static std::string act(const char *variable) {
     static FILE *child;
     std::istringstream words(getenv(variable) ? getenv(variable) : "");
@@ -50,6 +52,8 @@ static std::string act(const char *variable) {
         else if (word == "talk") puts("NaN");
         else if (word == "mark") system("od -An -N8 -tu8 \"$GPUGATE_MARK\" >> marks");
         else if (word == "start-cuda") cuInit(0);
+        else if (word == "chatter") for (int i = 0; i < 110000; i++) cuInit(0);
+        else if (word == "traced") { if (getenv("GPUGATE_TRACE")) note(variable); }
         else if (word == "once") { if (system("mkdir once")) break; }
         else if (word == "starve") { Word held; cuMemAlloc_v2(&held, 600 << 20), cuMemAlloc_v2(&held, 600 << 20); }
         else if (word == "hide") system("env -u LD_AUDIT fakegpu-launch oob_write");
@@ -425,3 +429,13 @@ def test_a_case_is_reused_until_its_work_or_its_file_changes(gpu_project, build,
     judged = project.run("--reuse", "gate-results", B="k oob_write")
     reused = {test["id"] for test in judged[MEMCHECK]["tests"] if "checked_at" in test}
     assert (reused, judged[MEMCHECK]["findings"][0]["test"]) == ({"s::S.a", f"s::{LAST[kind]}"}, "s::S.b"), judged
+
+
+def test_traces_leave_out_host_cases_and_keep_chatty_ones_apart(gpu_project, build):
+    project = under_ctest(gpu_project, [build("googletest")])
+    notes = project.root.parent / "notes"
+    project.env |= {"NOTES": str(notes), "A": "traced", "B": "k traced", "C": "k chatter traced", "D": "k"}
+    assert project.run("-j2").code == 0
+    cases, processes = zip(*map(str.split, notes.read_text().splitlines()), strict=True)
+    assert (sorted(cases), len(set(processes))) == ([*"BBCC"], 4)
+    assert project.run("-j2", "--reuse", "gate-results")[MEMCHECK]["reused"] == 3

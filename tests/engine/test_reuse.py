@@ -171,6 +171,14 @@ def test_a_fault_that_a_tests_own_trace_does_not_explain_is_found(gpu_project, c
     assert [finding["test"][-1] for finding in run[f"{SUITE}/fence"]["findings"]] == ["b"]
 
 
+def test_work_that_a_host_test_switches_on_is_never_reused_away(gpu_project):
+    code = "extra = []\ndef a(): extra.extend({})\ndef b(): run('scan'), [run('scan', offset=each) for each in extra]"
+    project = change(with_library(gpu_project, checks='["fence"]'), code.format([]))
+    assert project.run().code == 0
+    run = change(project, code.format([4096])).run("--reuse", "gate-results")
+    assert [finding["test"][-1] for finding in run[f"{SUITE}/fence"]["findings"]] == ["b"]
+
+
 def test_a_compiler_or_a_pinned_block_that_a_library_keeps_ties_no_tests_together(gpu_project):
     code = """
 import functools

@@ -33,6 +33,15 @@ def graph_of(offset):
     graph = ctypes.c_uint64()
     call("cuStreamEndCapture", one, ctypes.byref(graph))
     return make("cuGraphInstantiateWithFlags", graph.value, 0)
+def in_threads(first, second, backwards):
+    import threading
+    threading.excepthook = lambda _: os._exit(1)
+    turns = [threading.Event(), threading.Event()]
+    def take(work, turn): turn.wait(), touch(), work()
+    threads = [threading.Thread(target=take, args=pair) for pair in zip((first, second), turns)]
+    [thread.start() for thread in threads]
+    for n in (1, 0) if backwards else (0, 1):
+        turns[n].set(), threads[n].join()
 spacers = [new(1 + size) for size in os.urandom(3)]
 a, b, one, two, event = new(), new(), make("cuStreamCreate", 1), make("cuStreamCreate", 1), make("cuEventCreate", 0)
 """
@@ -71,6 +80,12 @@ CHANGES = {
     f"run(a, {WITH_OPTIONS}=bytes([x]) + os.urandom(7))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(4) + struct.pack('I', 30000 + x))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(8) + struct.pack('Q', b if x else a))": "launches",
+    "in_threads(lambda: run(new()), lambda: run(new(), 4 * x), x)": "launches",
+    "c = new(); in_threads(lambda: run(c), lambda: upload(c, b'1'), x)": "order",
+    "in_threads(lambda: run(a), lambda: upload(b, b'1'), x)": "order",
+    "c = make('cuStreamCreate', 0); in_threads(lambda: run(new(8), on=c), lambda: run(new(), on=c), x)": "memory",
+    "in_threads(*(lambda n=n: run(new(), n, code=b'.global .u32 n;') for n in (0, 4)), x)": "launches",
+    "in_threads(lambda: run(new()), lambda: call('cuDevicePrimaryCtxReset_v2', 0), x)": "order",
     "call('cuGraphLaunch', graph_of(4 * x), one)": "launches",
     "run(a, code=b'.entry work() { ret; }' if x else b'.entry work() { trap; }')": "code",
     "run(a), x and fails(call, 'cuFuncGetName', bytes(8), make('cuLibraryGetKernel', 0, b'k'))": "order",
@@ -81,6 +96,7 @@ HARMLESS = [
     "[call('cuStreamQuery', one) for _ in range(1 + 3 * x)], run(a)",
     "rows(b'ab..cd' if x else b'ab!!cd', 8)",
     "run(b if x else a)",
+    "run(a), in_threads(lambda: run(new(8)), lambda: upload(new(), b'1'), x), run(b)",
     "run(a, code=b'.entry work() { ret; }\\n.entry other() { ' + (b'ret; }' if x else b'trap; }'))",
 ]
 

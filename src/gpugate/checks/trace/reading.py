@@ -5,11 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import groupby
 
 from msgspec import Struct
 
 from gpugate.checks.binaries import demangle
 from gpugate.checks.trace.code import can_be_written
+from gpugate.checks.trace.threads import untangled
 from gpugate.model.names import digest, portable
 from gpugate.model.reuse import OUTSIDE, Aspect
 
@@ -69,21 +71,23 @@ class Reader:
         self._turn, self._test = _Turn(OUTSIDE), _Test()
 
     def read(self, lines: Iterable[str], test_at: Callable[[int], str]) -> dict[str, Trace]:
-        for line in lines:
-            mark, kind, name, result, *words = line.rstrip("\n").split("\t")
-            if kind == "full" or not line.endswith("\n"):
-                raise ValueError("the trace is too long, or was cut off")
-            if (test := test_at(int(mark))) != self._turn.test or not self._test.turns:
-                self._turn, self._test = _Turn(test), self._tests[test]
-                self._test.turns.append(self._turn)
-                lasting = (f"an object from {call} was in use" for call in self._unknown_objects)
-                self._doubt(self._lost or next(lasting, ""))
-            self._take(kind, name, result, words)
+        for test, turn in groupby(lines, lambda line: test_at(int(line.partition("\t")[0]))):
+            self._turn, self._test = _Turn(test), self._tests[test]
+            self._test.turns.append(self._turn)
+            lasting = (f"an object from {call} was in use" for call in self._unknown_objects)
+            self._doubt(self._lost or next(lasting, ""))
+            if not (calls := list(turn))[-1].endswith("\n"):
+                raise ValueError("the trace was cut off")
+            for line in untangled(calls, self._has_variables):
+                _, _, kind, name, result, *words = line.rstrip("\n").split("\t")
+                self._take(kind, name, result, words)
         return {name: self._trace(name, test) for name, test in self._tests.items()}
 
     def _take(self, kind: str, name: str, result: str, words: list[str]) -> None:
         first = words[0].partition("+")[0] if words else ""
         match kind:
+            case "full":
+                raise ValueError("the trace is too long")
             case "doubt" | "lost":
                 self._lost = name if kind == "lost" else self._lost
                 self._doubt(name)
@@ -116,10 +120,9 @@ class Reader:
         elif kind == "setting":
             self._settings = digest(self._settings, name, result, words)
         elif kind == "launch":
-            image = self._image(first)
-            test.code[name].add(code := image.digest_of(name))
+            test.code[name].add(code := self._image(first).digest_of(name))
             test.hashes[Aspect.CODE].update(code.encode())
-            if image.has_variables or first in self._written:
+            if self._has_variables(first):
                 self._touch(first)
             words = [self._settings, *self._without_structures(name, words[1:])]
         named = [self._named(word) if word[:1] in ("p", "h", "g") and word[1:2].isdigit() else word for word in words]
@@ -127,6 +130,9 @@ class Reader:
         streams = [word for word, raw in zip(named, words, strict=True) if raw.startswith("h")]
         test.hashes[aspect].update(repr((_portable(name), result, named)).encode())
         test.hashes[Aspect.ORDER].update(repr((aspect.name, streams)).encode())
+
+    def _has_variables(self, image: str) -> bool:
+        return self._image(image).has_variables or image in self._written
 
     def _without_structures(self, kernel: str, words: list[str]) -> list[str]:
         places = [place for place, word in enumerate(words) if word.startswith("=")]

@@ -110,8 +110,7 @@ def _shares(jobs: Jobs, check: Check, plain: Evidence, plan: TestPlan) -> list[S
     """One for each process. A suite with no test at all still gets one, which shows why."""
     if plain.collected and not plan.run:
         return []
-    cores = jobs.context.scheduler.cores if jobs.runner.splits and not jobs.suite.serial else 1
-    planned = set(plan.run)
+    cores, planned = jobs.most_processes, set(plan.run)
     tests = [test for test in plain.tests if test.id in planned and not test.hides_tests]
     free = [test for test in tests if not test.work.takes_turns]
     chatty = partition.split_chatty(free, check, cores, jobs.gpus)

@@ -149,6 +149,10 @@ class Jobs:
         return replace(result, obstacle=Obstacle(Cause.TOOL_LIMIT, line), notes=(*result.notes, line))
 
     @property
+    def most_processes(self) -> int:
+        return self.context.scheduler.cores if self.runner.splits and not self.suite.serial else 1
+
+    @property
     def gpus(self) -> int:
         """How many GPUs the processes are spread over. They must be of one model."""
         names = self._device.devices if self._device else ()

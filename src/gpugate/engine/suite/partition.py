@@ -40,15 +40,24 @@ def split(tests: Sequence[TestResult], needs: dict[str, float], check: Check, co
     return _balance(small, check, cores - 1, gpus) * bool(small) + _balance(large, check, min(cores, room), gpus)
 
 
+def chatty(tests: Sequence[TestResult], check: Check, cores: int) -> list[TestResult]:
+    """The tests that wait for the GPU so often that they end sooner one after another than side by side. Python is not
+    judged, since most of its calls never reach the GPU."""
+    free = (test for test in tests if not (test.work.takes_turns or test.hides_tests))
+    found = [t for t in free if t.calls >= max(CHATTY_CALLS, CHATTY_SLOWDOWN * t.seconds / SWITCH_SECONDS)]
+    return [] if cores == 1 or check.setting.python_hosted or _switching(found) < WORTH_QUIET_SECONDS else found
+
+
 def split_chatty(tests: Sequence[TestResult], check: Check, cores: int, gpus: int) -> list[Words]:
-    """The tests that wait for the GPU so often that they end sooner one after another than side by side. They get only
-    as many processes as keep the GPU busy. Python is not judged, since most of its calls never reach the GPU."""
-    chatty = [t for t in tests if t.calls >= max(CHATTY_CALLS, CHATTY_SLOWDOWN * t.seconds / SWITCH_SECONDS)]
-    switching = SWITCH_SECONDS * sum(test.calls for test in chatty)
-    if cores == 1 or check.setting.python_hosted or switching < WORTH_QUIET_SECONDS:
+    """The chatty tests get only as many processes as keep the GPU busy."""
+    if not (found := chatty(tests, check, cores)):
         return []
-    alone = sum(test.seconds + _launch_cost(test, check) for test in chatty)
-    return _balance(chatty, check, min(cores, gpus * max(1, int(alone / switching))), gpus)
+    alone = sum(test.seconds + _launch_cost(test, check) for test in found)
+    return _balance(found, check, min(cores, gpus * max(1, int(alone / _switching(found)))), gpus)
+
+
+def _switching(tests: Sequence[TestResult]) -> float:
+    return SWITCH_SECONDS * sum(test.calls for test in tests)
 
 
 def _launch_cost(test: TestResult, check: Check) -> float:

@@ -9,6 +9,7 @@ from gpugate.checks.trace.fingerprint import doubt_about
 from gpugate.checks.trace.reading import NO_TRACE, Trace
 from gpugate.checks.trace.tracer import Tracer
 from gpugate.engine.scheduler import side_by_side
+from gpugate.engine.suite import compare, partition
 from gpugate.engine.suite.jobs import Jobs
 from gpugate.engine.suite.plan import TestPlan
 from gpugate.model.enums import Reason
@@ -19,7 +20,7 @@ from gpugate.model.reuse import OUTSIDE, Aspect
 from gpugate.project.test_files import TestFiles
 
 TIMEOUT_FACTOR = 3
-_IDLE = (Reason.UNTOUCHED, Reason.UNAFFECTED, Reason.NO_WATCHED_KERNEL)
+_IDLE = (Reason.UNAFFECTED, Reason.NO_WATCHED_KERNEL)  # for one check, and not for another
 
 
 class Traced(NamedTuple):
@@ -35,12 +36,23 @@ def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan) -> dic
     # A left-out test's shared work, as in a fixture, must fall to the test that does it under the check. An idle test
     # has none that the check watches, and with those in, most checks can share their traces.
     without = (*plan.elsewhere, *(test for test, reason in plan.left_out.items() if reason not in _IDLE))
+    unwanted = set(without)
+    wanted = [test for test in plain.tests if test.id not in unwanted]
+    chatty = tuple(test.id for test in partition.chatty(wanted, Tracer(setting), jobs.most_processes))
+    found = _twice(jobs, setting, plain, Share(without=(*without, *chatty)))
+    if not chatty:
+        return found
+    apart = _twice(jobs, setting, plain, Share(only=chatty, company=jobs.gpus))
+    unowned = apart[OUTSIDE].doubt or apart[OUTSIDE].first.aspects  # no fingerprint would have that work
+    return found if unowned else found | {test: apart[test] for test in chatty}
 
+
+def _twice(jobs: Jobs, setting: Setting, plain: Evidence, share: Share) -> dict[str, Traced]:
     def run(tracer: Tracer) -> tuple[Tracer, JobResult]:
-        return tracer, jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [Share(without=without)])
+        return tracer, jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [share])
 
     first = Tracer(setting)
-    key = "traces", plain.gate, jobs.gate.options.select, without
+    key = "traces", plain.gate, jobs.gate.options.select, share
     return jobs.context.once(key, lambda: _paired(jobs, plain, side_by_side(run, (first, first.second()))))
 
 
@@ -56,6 +68,11 @@ def _paired(jobs: Jobs, plain: Evidence, runs: list[tuple[Tracer, JobResult]]) -
             commands[test.id] = [word.removeprefix(root).removeprefix("./") for word in process.command]
         if process.exit.ending is not Ending.EXITED or process.complaint or any(each.gap for each in process.readings):
             spoilt |= {test.id for test in process.tests}
+    # Such a test needs one that the traces lack. The check would notice that, and run the suite again whole.
+    passed = {test.id: test for test in plain.tests if test.outcome is Outcome.PASSED}
+    short = {test for _, result in runs for test, _ in compare.lost_launches(passed, result.tests)}
+    if any(compare.lost_in_fixtures(passed, result) for _, result in runs):
+        short |= passed.keys()
 
     def traced(test: str) -> Traced:
         first, second = (tracer.traces.get(test, NO_TRACE) for tracer, _ in runs)
@@ -66,6 +83,8 @@ def _paired(jobs: Jobs, plain: Evidence, runs: list[tuple[Tracer, JobResult]]) -
         same = results[test]
         if test in spoilt or len(same) != 1 + len(runs):
             return Traced(first, second, "its process did not end well, or ran it twice")
+        if test in short:
+            return Traced(first, second, doubt_about(first, second) or "it launches less than in the plain run")
         spawns = any(each.spawns for each in same[1:])  # the plain run also starts the compilers for a JIT's cache
         outcomes = {each.outcome for each in same}
         steady = outcomes in ({Outcome.PASSED}, {Outcome.SKIPPED}) and not any(each.reruns for each in same)

@@ -1,5 +1,6 @@
 // Writes the trace, a file for each process.
 #include <stdarg.h>
+#include <sys/syscall.h>
 
 #include "trace.h"
 
@@ -37,12 +38,13 @@ int write_line(Line *line, const char *kind, const char *name, int result) {
     static size_t written;
     char file[32];
     snprintf(file, sizeof file, "trace.%d", getpid());
-    size_t size = line->length + strlen(name) + 20, before = __atomic_fetch_add(&written, size, __ATOMIC_RELAXED);
+    Word mark = current_mark(), thread = syscall(SYS_gettid);
+    size_t size = line->length + strlen(name) + 28, before = __atomic_fetch_add(&written, size, __ATOMIC_RELAXED);
     if (before + size <= LONGEST_TRACE) {
-        if (line->doubt) append_line(file, "%lu\tdoubt\t%s\t0", current_mark(), line->doubt);
-        append_line(file, "%lu\t%s\t%s\t%d%s", current_mark(), kind, name, result, line->text ?: "");
+        if (line->doubt) append_line(file, "%lu\t%lu\tdoubt\t%s\t0", mark, thread, line->doubt);
+        append_line(file, "%lu\t%lu\t%s\t%s\t%d%s", mark, thread, kind, name, result, line->text ?: "");
     } else if (before <= LONGEST_TRACE) {
-        append_line(file, "%lu\tfull\t\t0", current_mark());
+        append_line(file, "%lu\t%lu\tfull\t\t0", mark, thread);
     }
     free(line->text);
     return result;

@@ -1,6 +1,6 @@
 // The trace: each driver call that a check could find a fault in, as a line of text. checks/trace/reading.py reads it.
 //
-// A line has the mark, a kind, a name, the driver's result, and then words, with tabs between:
+// A line has the mark, the thread, a kind, a name, the driver's result, and then words, with tabs between:
 //
 //     12        a number                    p3+40   an address: 40 bytes into the buffer numbered 3
 //     h5        a stream or an event        g7      a graph
