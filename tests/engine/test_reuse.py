@@ -179,6 +179,20 @@ def test_work_that_a_host_test_switches_on_is_never_reused_away(gpu_project):
     assert [finding["test"][-1] for finding in run[f"{SUITE}/fence"]["findings"]] == ["b"]
 
 
+def test_a_suite_that_ran_again_whole_is_traced_whole(gpu_project):
+    code = """
+import time
+state = dict(offset=0)
+def a(): state['offset'] = {}
+def b(): state['ready'] = run('fill'), time.sleep(1.5)
+def c(): run('scan', offset=state['offset']), 'ready' in state and run('scan'), time.sleep(1.5)
+"""
+    project, gate = change(with_library(gpu_project, checks='["fence"]'), code.format(0)), f"{SUITE}/fence"
+    assert "Run again whole" in notes(project.run("-j2"), gate)
+    assert reused(project.run("-j2", "--reuse", "gate-results"), gate) == "bc"
+    assert change(project, code.format(4096)).run("-j2", "--reuse", "gate-results").verdicts[gate] == "failed"
+
+
 def test_a_compiler_or_a_pinned_block_that_a_library_keeps_ties_no_tests_together(gpu_project):
     code = """
 import functools

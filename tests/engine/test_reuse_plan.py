@@ -16,6 +16,7 @@ from gpugate.engine.suite.cover import covering
 from gpugate.engine.suite.plan import TestPlan
 from gpugate.engine.suite.traces import Traced
 from gpugate.model.evidence import Activity, Carried, Launches, Outcome, TestResult
+from gpugate.model.names import digest
 from gpugate.model.plan import Policy
 from gpugate.model.reuse import OUTSIDE, Aspect
 from gpugate.verdicts.reuse import Offer
@@ -51,7 +52,7 @@ def test_each_test_is_run_reused_or_left_out_exactly_once(kernels, after, change
     then = {test: trace(test, "old") for test in (OUTSIDE, *TESTS)}
     now = then | {test: trace(test, "new") for test in changed}
     offer = Offer(
-        conditions="same",
+        conditions=digest("same", False),
         fingerprints={test: fingerprint(each, each) for test, each in then.items()},
         kernel_code={},
         clean=results,

@@ -86,6 +86,8 @@ CHANGES = {
     "c = make('cuStreamCreate', 0); in_threads(lambda: run(new(8), on=c), lambda: run(new(), on=c), x)": "memory",
     "in_threads(*(lambda n=n: run(new(), n, code=b'.global .u32 n;') for n in (0, 4)), x)": "launches",
     "in_threads(lambda: run(new()), lambda: call('cuDevicePrimaryCtxReset_v2', 0), x)": "order",
+    "in_threads(lambda: make('cuMemAllocAsync', 8, 2), lambda: call('cuCtxSynchronize'), x)": "order",
+    "run(a, on=2), in_threads(lambda: run(a, on=2), int, 0) if x else run(a, on=2)": "order",
     "call('cuGraphLaunch', graph_of(4 * x), one)": "launches",
     "run(a, code=b'.entry work() { ret; }' if x else b'.entry work() { trap; }')": "code",
     "run(a), x and fails(call, 'cuFuncGetName', bytes(8), make('cuLibraryGetKernel', 0, b'k'))": "order",

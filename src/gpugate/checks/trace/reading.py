@@ -16,6 +16,7 @@ from gpugate.model.names import digest, portable
 from gpugate.model.reuse import OUTSIDE, Aspect
 
 _ASPECTS = {"launch": Aspect.LAUNCHES, "made": Aspect.MEMORY, "freed": Aspect.MEMORY}
+_PER_THREAD_STREAM = "h2"
 _MAKES, _UNMAKES = re.compile("Create|MemMap|Open|Import"), re.compile("Destroy|Release|Unmap|Close")
 _SCALAR = re.compile(r"[^<(]*(\*( ?(const|restrict|volatile))*|\b(bool|char|short|int|long|float|double))|.*\*")
 _portable = cache(portable)  # a long name comes again with each launch
@@ -61,7 +62,7 @@ class _Test:
 class Reader:
     def __init__(self, image: Callable[[str], Image]) -> None:
         self._image, self._tests = image, defaultdict[str, _Test](_Test)
-        self._descriptions = {f"h{number}": f"default stream {number}" for number in range(3)}
+        self._descriptions = {f"h{number}": f"default stream {number}" for number in range(2)}
         self._holders: dict[str, _Turn] = {}  # by buffer, graph, or image with variables
         self._homes: dict[str, str] = {}  # a variable's buffer, and its image
         self._written: set[str] = set()  # images whose variables the host can reach
@@ -79,8 +80,8 @@ class Reader:
             if not (calls := list(turn))[-1].endswith("\n"):
                 raise ValueError("the trace was cut off")
             for line in untangled(calls, self._has_variables):
-                _, _, kind, name, result, *words = line.rstrip("\n").split("\t")
-                self._take(kind, name, result, words)
+                _, thread, kind, name, result, *words = line.rstrip("\n").split("\t")
+                self._take(kind, name, result, [f"{w}:{thread}" if w == _PER_THREAD_STREAM else w for w in words])
         return {name: self._trace(name, test) for name, test in self._tests.items()}
 
     def _take(self, kind: str, name: str, result: str, words: list[str]) -> None:

@@ -98,7 +98,7 @@ def run_checked(jobs: Jobs, check: Check, await_plain: Callable[[], Evidence], e
         plain_launchers={test.id: test.launches > test.fixture_launches for test in passed if test.launches},
         plain_skipped_cases={test: cases for p in plain.processes for test, cases in p.skipped_cases.items()},
     )
-    return reuse.recorded(evidence, plan) if reuse else evidence
+    return reuse.recorded(evidence, plan, ran_whole=plan is together) if reuse else evidence
 
 
 def _fitted(check: Check, plain: Evidence, plan: TestPlan, *, together: bool) -> Check:

@@ -42,13 +42,14 @@ class Reuse:
         self, jobs: Jobs, check: Check, plain: Evidence, plan: TestPlan, evidence: Evidence, earlier: Earlier
     ) -> None:
         self._jobs, self._check, self._plain, self._plan, self._earlier = jobs, check, plain, plan, earlier
-        self._conditions = _conditions(jobs, check, evidence)
+        self._conditions = {whole: digest(_conditions(jobs, check, evidence), whole) for whole in (False, True)}
         self._all_offers = earlier.offers.get(jobs.gate.id, [])
-        self._offers = [offer for offer in self._all_offers if offer.conditions == self._conditions]
+        self._whole = any(offer.conditions == self._conditions[True] for offer in self._all_offers)
+        self._offers = [offer for offer in self._all_offers if offer.conditions == self._conditions[self._whole]]
         self._traced = self._trace() if self._offers else {}
         # Tests that have never had to run beside themselves might fail if the traces did so.
         if not self._offers and _has_neighbours(jobs):
-            start(partial(traces, jobs, check.setting, plain, plan))  # they are taken once, and `recorded` awaits them
+            start(partial(traces, jobs, check.setting, plain, plan, False))  # `recorded` awaits them
         self._sources: dict[str, Offer] = {}
         self._reasons: dict[str, str] = {}  # why each other test runs
 
@@ -103,8 +104,10 @@ class Reuse:
             self._reasons |= dict.fromkeys(running, "it shares a known finding with a test that is not reused")
             taken.difference_update(running)
 
-    def recorded(self, evidence: Evidence, plan: TestPlan) -> Evidence:
+    def recorded(self, evidence: Evidence, plan: TestPlan, *, ran_whole: bool) -> Evidence:
         """The evidence, with the reused results and their findings, and with a fingerprint for each test."""
+        if ran_whole and not self._whole:  # its tests may have done other work than they do apart
+            self._whole, self._traced = True, {}
         traced, checked = self._traced or self._trace(), {test.id: test for test in evidence.tests}
         sources = {test: self._sources[test] for test in plan.reused}
         seen = {kernel for each in traced.values() for kernel in each.first.code}
@@ -118,7 +121,7 @@ class Reuse:
             evidence,
             reused=tuple(offer.clean[test] for test, offer in sources.items()),
             carried=tuple(carried),
-            conditions=self._conditions,
+            conditions=self._conditions[self._whole],
             fingerprints=fingerprints | {test: offer.fingerprints[test] for test, offer in sources.items()},
             kernel_code=_kernel_code(traced),
             notes=(*evidence.notes, *self._notes(checked)),
@@ -131,7 +134,7 @@ class Reuse:
             first, second = (replace(each, aspects=each.aspects | scope) for each in traced[:2])
             return traced._replace(first=first, second=second)
 
-        found = traces(self._jobs, self._check.setting, self._plain, self._plan)
+        found = traces(self._jobs, self._check.setting, self._plain, self._plan, self._whole)
         return {test: scoped(each) for test, each in found.items()}
 
     def _notes(self, ran: Collection[str]) -> Iterator[str]:

@@ -31,14 +31,18 @@ class Traced(NamedTuple):
     spawns: bool = False  # it must run, but what a lost child does cannot reach the tests after it
 
 
-def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan) -> dict[str, Traced]:
-    """By test. These runs are never judged: whatever goes wrong in them only keeps tests from being reused."""
+def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan, whole: bool) -> dict[str, Traced]:
+    """By test. These runs are never judged: whatever goes wrong in them only keeps tests from being reused.
+
+    `whole` is for tests that need each other: they are traced in one process, with those that never touch CUDA.
+    """
     # A left-out test's shared work, as in a fixture, must fall to the test that does it under the check. An idle test
     # has none that the check watches, and with those in, most checks can share their traces.
-    without = (*plan.elsewhere, *(test for test, reason in plan.left_out.items() if reason not in _IDLE))
+    idle = (*_IDLE, Reason.UNTOUCHED) if whole else _IDLE
+    without = (*plan.elsewhere, *(test for test, reason in plan.left_out.items() if reason not in idle))
     unwanted = set(without)
     wanted = [test for test in plain.tests if test.id not in unwanted]
-    chatty = tuple(test.id for test in partition.chatty(wanted, Tracer(setting), jobs.most_processes))
+    chatty = tuple(test.id for test in partition.chatty(wanted, Tracer(setting), 1 if whole else jobs.most_processes))
     found = _twice(jobs, setting, plain, Share(without=(*without, *chatty)))
     if not chatty:
         return found
