@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from gpugate.checks.binaries import built_kernels
-from gpugate.checks.trace.code import Code
+from gpugate.checks.trace.code import Code, can_be_written
 from gpugate.model.names import portable
 from tests.support.nvcc import ensure_nvcc
 
@@ -113,3 +113,17 @@ def test_a_function_that_is_called_through_a_table_counts(tmp_path, form):
 @pytest.mark.parametrize("damaged", [b"\x7fELF" + bytes(70), b"\x50\xed\x55\xba\1\0\x10\0\xff", b".entry k() { {"])
 def test_code_that_cannot_be_read_counts_as_a_whole(damaged):
     assert Code(damaged).digest_of("k") != Code(damaged + b"1").digest_of("k")
+
+
+@pytest.mark.parametrize(
+    ("variable", "expected"),
+    [
+        ("_ZN6CArrayIiLi1ELb1ELb1EE4ndimE", False),
+        ("_ZN4cuda3std3__45__cpo4swapE", False),
+        ("_ZN2ns7counterIiEE", True),  # ns::counter<int>
+        ("_ZZN1AIiE3runEvE5calls", True),  # A<int>::run()::calls
+        ("_ZN2ns7counterE", True),
+    ],
+)
+def test_a_constant_that_nvrtc_keeps_is_no_variable(variable, expected):
+    assert can_be_written(variable) == expected

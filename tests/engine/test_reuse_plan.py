@@ -53,7 +53,7 @@ def test_each_test_is_run_reused_or_left_out_exactly_once(kernels, after, change
     now = then | {test: trace(test, "new") for test in changed}
     offer = Offer(
         conditions=digest("same", False),
-        fingerprints={test: fingerprint(each, each) for test, each in then.items()},
+        fingerprints={test: fingerprint(each, each, {}) for test, each in then.items()},
         kernel_code={},
         clean=results,
         unclean=frozenset(unclean),

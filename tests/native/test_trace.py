@@ -8,10 +8,11 @@ import pytest
 
 from gpugate import native
 from gpugate.checks.trace.code import Code
-from gpugate.checks.trace.fingerprint import differences, doubt_about, fingerprint
-from gpugate.checks.trace.reading import Image, Reader
+from gpugate.checks.trace.fingerprint import differences, doubt_about, fingerprint, library_padding
+from gpugate.checks.trace.reading import Image, Reader, linked
 
 HELPERS = """
+import tempfile, threading
 touch()
 def run(buffer, offset=0, grid=1, block=1, shared=0, on=0, code=b"", name="work", options=b""):
     values = ctypes.c_uint64(buffer), ctypes.c_int64(offset), ctypes.create_string_buffer(options, 16)
@@ -34,7 +35,6 @@ def graph_of(offset):
     call("cuStreamEndCapture", one, ctypes.byref(graph))
     return make("cuGraphInstantiateWithFlags", graph.value, 0)
 def in_threads(first, second, backwards):
-    import threading
     threading.excepthook = lambda _: os._exit(1)
     turns = [threading.Event(), threading.Event()]
     def take(work, turn): turn.wait(), touch(), work()
@@ -42,9 +42,14 @@ def in_threads(first, second, backwards):
     [thread.start() for thread in threads]
     for n in (1, 0) if backwards else (0, 1):
         turns[n].set(), threads[n].join()
+def from_file(code):
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(code)
+        return make("cuModuleGetFunction", make("cuModuleLoad", file.name.encode()), b"work")
 spacers = [new(1 + size) for size in os.urandom(3)]
 a, b, one, two, event = new(), new(), make("cuStreamCreate", 1), make("cuStreamCreate", 1), make("cuEventCreate", 0)
 """
+LIBRARY = "_Z7libraryPil7Options"
 WITH_OPTIONS = "name='_Z4workPil7Options', options"
 
 # `x` is 0 before the change and 1 after it.
@@ -79,7 +84,7 @@ CHANGES = {
     "c = make('cuMemAllocManaged', 64, 1); upload(a, struct.pack('Q', c)); poke(c, x); run(a)": "launches",
     f"run(a, {WITH_OPTIONS}=bytes([x]) + os.urandom(7))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(4) + struct.pack('I', 30000 + x))": "structures",
-    f"run(a, {WITH_OPTIONS}=os.urandom(8) + struct.pack('Q', b if x else a))": "launches",
+    f"run(a, {WITH_OPTIONS}=os.urandom(8) + struct.pack('Q', b if x else a))": "structures",
     "in_threads(lambda: run(new()), lambda: run(new(), 4 * x), x)": "launches",
     "c = new(); in_threads(lambda: run(c), lambda: upload(c, b'1'), x)": "order",
     "in_threads(lambda: run(a), lambda: upload(b, b'1'), x)": "order",
@@ -88,6 +93,10 @@ CHANGES = {
     "in_threads(lambda: run(new()), lambda: call('cuDevicePrimaryCtxReset_v2', 0), x)": "order",
     "in_threads(lambda: make('cuMemAllocAsync', 8, 2), lambda: call('cuCtxSynchronize'), x)": "order",
     "run(a, on=2), in_threads(lambda: run(a, on=2), int, 0) if x else run(a, on=2)": "order",
+    f"run(a, {WITH_OPTIONS}=bytes([1]) + os.urandom(1) + struct.pack('H', 256 * x))": "structures",
+    f"run(a, {WITH_OPTIONS}=bytes([1, x]) + os.urandom(2))": "structures",
+    f"run(a, 4 * x, name={LIBRARY!r})": "structures",
+    "start(from_file(b'.entry work() { ret; }' if x else b'.entry work() { trap; }'))": "code",
     "call('cuGraphLaunch', graph_of(4 * x), one)": "launches",
     "run(a, code=b'.entry work() { ret; }' if x else b'.entry work() { trap; }')": "code",
     "run(a), x and fails(call, 'cuFuncGetName', bytes(8), make('cuLibraryGetKernel', 0, b'k'))": "order",
@@ -98,12 +107,14 @@ HARMLESS = [
     "[call('cuStreamQuery', one) for _ in range(1 + 3 * x)], run(a)",
     "rows(b'ab..cd' if x else b'ab!!cd', 8)",
     "run(b if x else a)",
+    "in_threads(*(lambda on=on: run(new(8 + 8 * (on == one)), on=on) for on in ((one, two), (two, one))[x]), 0)",
+    "c = make('cuMemHostAlloc', 64, 0); poke(c, x), call('cuMemFreeHost', c), run(make('cuMemHostAlloc', 64, 0))",
     "run(a), in_threads(lambda: run(new(8)), lambda: upload(new(), b'1'), x), run(b)",
     "run(a, code=b'.entry work() { ret; }\\n.entry other() { ' + (b'ret; }' if x else b'trap; }'))",
 ]
 
 
-def traces(bench, code, x=0):
+def traces(bench, code, x=0, other=None):
     """By mark."""
     bench.python(f"{HELPERS}x = {x}\nmark(1)\n{dedent(code)}", GPUGATE_TRACE="1")
     (file,) = bench.folder.glob("trace.*")
@@ -112,10 +123,11 @@ def traces(bench, code, x=0):
         code = Code(path.read_bytes() if (path := bench.folder / f"image.{name}").exists() else b"")
         return Image(code.digest_of, code.has_variables)
 
+    reader = Reader(image, foreign={LIBRARY})
     with file.open() as lines:
-        found = Reader(image).read(lines, lambda mark: str(mark or ""))
+        found = reader.read(lines, lambda mark: str(mark or ""))
     file.unlink()
-    return found
+    return linked(found, [reader.turns], other or found)
 
 
 @pytest.fixture
@@ -129,7 +141,7 @@ def bench(bench, monkeypatch):
 def changed(bench, code):
     first, second, after = (traces(bench, code, x)["1"] for x in (0, 0, 1))
     assert doubt_about(first, second) == ""
-    return differences(fingerprint(first, second), after, after)
+    return differences(fingerprint(first, second, library_padding([(first, second)])), after, after)
 
 
 @pytest.mark.parametrize("code", CHANGES)
@@ -146,14 +158,20 @@ def test_the_same_work_has_the_same_fingerprint(bench, code):
     "padding",
     [
         "b'abc' + bytes([x]) * 5",
-        "struct.pack('Q', [0x7ffc_1234_5678, 0x7ffc_1234_9978, 0x7ffd_4321_8760][x])",
+        "struct.pack('Q', [0x7ffc_1234_5678, 0x7ffc_1299_9978, 0x7ffd_4321_8768][x])",
         "struct.pack('2I', 7, [0x5511, 0x5522, 0x5633][x])",
+        "struct.pack('2I', 7, [0x7fff, 0x7fff, 0x7ffc][x])",
+        "struct.pack('I', [0x2bde_81d0, 0x1e93_a8d0, 0x3362_0280][x])",
+        "struct.pack('Q', [b + 8, 0x7f12_3456_7890, a][x])",
     ],
 )
 def test_padding_does_not_count(bench, padding):
     code = f"run(a, {WITH_OPTIONS}={padding})"
     first, second, third = (traces(bench, code, x)["1"] for x in range(3))
-    assert doubt_about(first, second) == "" and differences(fingerprint(first, second), third, third) == []
+    assert (
+        doubt_about(first, second) == ""
+        and differences(fingerprint(first, second, library_padding([(first, second)])), third, third) == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,7 +179,6 @@ def test_padding_does_not_count(bench, padding):
     [
         "run(a, 4 * x)",
         f"run(a, 4 * x, {WITH_OPTIONS}=b'')",
-        f"run(a, {WITH_OPTIONS}=struct.pack('Q', b + x))",
         "upload(a, bytes([x]))",
     ],
 )
@@ -215,6 +232,25 @@ def test_an_unknown_object_leaves_later_tests_in_doubt_until_it_is_gone(bench):
 )
 def test_a_test_builds_on_those_that_left_it_something(bench, first, second, third, after):
     assert traces(bench, f"{first}\nmark(2)\n{second}\nmark(3)\n{third}")["3"].after == after
+
+
+def test_a_pointer_that_only_one_trace_has_in_a_structure_ties_no_tests_together(bench):
+    code = f"c = new(); mark(2); run(new(), {WITH_OPTIONS}=struct.pack('Q', c * x))"
+    with_it, without = (traces(bench, code, x) for x in (1, 0))
+    assert [traces(bench, code, 1, other)["2"].after for other in (with_it, without)] == [("1",), ()]
+
+
+@pytest.mark.parametrize(("kernel", "expected"), [(LIBRARY, []), ("_Z4workPil7Options", ["structures"])])
+def test_padding_of_one_launch_of_a_librarys_kernel_is_padding_in_all(bench, kernel, expected):
+    code = f"[run(a, name={kernel!r}, options=each) for each in (os.urandom(8), bytes([x]))]"
+    assert changed(bench, code) == expected
+
+
+def test_the_stack_that_the_driver_used_is_filled(bench, tmp_path):
+    source = "int cuInit(int); int left(void) { cuInit(0); char *end = __builtin_frame_address(0); return end[-9000]; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", tmp_path / "a.so", "-"], input=source, text=True, check=True)
+    code = f"ctypes.CDLL('libcuda.so.1', os.RTLD_GLOBAL); assert ctypes.CDLL({str(tmp_path / 'a.so')!r}).left() == 90"
+    bench.python(code, GPUGATE_TRACE="90")
 
 
 def test_a_free_that_a_later_test_omits_changes_the_test_that_allocated(bench):

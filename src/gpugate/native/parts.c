@@ -4,8 +4,9 @@
 // To add a check, give it a folder that defines a Part, and a line in the list below.
 #include "witness/witness.h"
 
-// A driver call passes through the parts in this order. The witness is first, so it sees what the program sees.
+// A driver call passes through the parts in this order. The witness is before the checks, so it sees what the program sees.
 #define PARTS(PART)      \
+    PART(stack_part)     \
     PART(library_part)   \
     PART(children_part)  \
     PART(case_part)      \
@@ -19,6 +20,7 @@
     PART(hostsan_part)   \
     PART(variable_part)  \
     PART(managed_part)   \
+    PART(racecheck_part) \
     PART(initcheck_part) \
     PART(unpool_part)    \
     PART(fence_part)     \

@@ -402,6 +402,7 @@ int cuModuleLoadData(Word *module, const void *image) {
     return 0;
 }
 int cuLibraryLoadData(Word *library, const void *image) { return cuModuleLoadData(library, image); }
+int cuModuleLoad(Word *module, const char *path) { return cuModuleLoadData(module, path); }
 int cuFuncSetAttribute(Function *f, int which, int value) { return 0; }
 int cuModuleUnload(Word module) { return sticky; }
 int cuModuleGetFunction(Function **f, Word module, const char *name) { return get_handle(f, name, 0); }

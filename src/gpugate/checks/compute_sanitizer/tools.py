@@ -198,6 +198,7 @@ class Synccheck(KernelFilter):
 class Racecheck(KernelFilter):
     tool = "racecheck"
     catches = Kind.RACE
+    switches: ClassVar = {"GPUGATE_RACECHECK": "1"}
     timeout_factor = 50
     launch_seconds = 0.006
     nothing_to_check = "none of the project's own kernels uses shared memory"

@@ -9,7 +9,7 @@ from string import digits
 
 from msgspec import Struct
 
-from gpugate.checks.binaries import CUBIN, DAMAGE, PTX, entries_of
+from gpugate.checks.binaries import CUBIN, DAMAGE, PTX, demangle, entries_of
 from gpugate.model.names import digest, portable
 
 _HEADER = struct.Struct("<40xQI8xHH")  # offset of the sections, flags, their count, the one that has their names
@@ -27,12 +27,13 @@ _LABEL = re.compile(r"\$L__(?:tmp|func_begin|func_end)\d+:|\$L__BB\d+|__local_de
 _VARIABLE = re.compile(r"^[.\w ]*\.global\s[^;=\n]*?([\w$]+)(?:\[\d*\])*\s*[;=]", re.MULTILINE)
 # The compiler's own tables and strings, and the empty objects of the C++ libraries.
 _NEVER_WRITTEN = re.compile(
-    r"_?\$|__unnamed_|__cudart_|\.|(__nv_static_\w+?)?_ZN\d+_INTERNAL_\w+?(4cuda\d|6thrust\d|3cub\d)"
+    r"_?\$|__unnamed_|__cudart_|\.|(__nv_static_\w+?)?_ZN(\d+_INTERNAL_\w+?)?(4cuda\d|6thrust\d|3cub\d)"
 )
 
 
 def can_be_written(variable: str) -> bool:
-    return not _NEVER_WRITTEN.match(variable)
+    """NVRTC makes a variable of each constant of a class template. CUDA allows a class no other static data."""
+    return not (_NEVER_WRITTEN.match(variable) or re.fullmatch(r"[^(]*>::\w+", demangle(variable)))
 
 
 class _Unit(Struct):

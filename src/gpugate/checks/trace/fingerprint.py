@@ -4,47 +4,81 @@ A structure's padding holds whatever was on the host's stack. So those bytes of 
 of the same code are left out. Any other difference between the two means that the test's work is not repeatable.
 """
 
-import struct
 import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 
-from gpugate.checks.trace.reading import Trace
+from gpugate.checks.trace.reading import Layout, Trace
 from gpugate.model.names import digest
 from gpugate.model.reuse import Aspect, Fingerprint
 
-_KEEP_IF_ZERO = bytes([0xFF, *[0] * 255])
-# The upper halves of addresses on x86-64.
-_ADDRESSES, _OF_THE_STACK = range(0x5500, 0x8000), range(0x7FFC, 0x8000)
+_FULL_IF_NOT_ZERO = bytes([0, *[0xFF] * 255])
 
 
 def doubt_about(first: Trace, second: Trace) -> str:
-    same = (first.aspects, first.after, len(first.structures)) == (second.aspects, second.after, len(second.structures))
+    same = (first.aspects, first.after, _sizes(first)) == (second.aspects, second.after, _sizes(second))
     return first.doubt or second.doubt or ("" if same else "its GPU work differs from run to run")
 
 
-def fingerprint(first: Trace, second: Trace) -> Fingerprint:
-    kept = b"".join(map(_kept, *(struct.iter_unpack("<Q", each.structures) for each in (first, second))))
-    return _under(first, zlib.compress(kept) if 0 in kept else b"")
+def _sizes(trace: Trace) -> list[tuple[Layout, int]]:
+    return [(layout, len(values)) for layout, values in trace.structures.items()]
 
 
-def _kept(first: tuple[int], second: tuple[int]) -> bytes:
-    """Some bytes of a stale address are the same in two runs by chance, and would differ in a third."""
-    (one,), (other,) = first, second
-    unsteady, uppers = one ^ other, (one >> 32, other >> 32)
-    if unsteady and all(upper in (_ADDRESSES if unsteady >> 32 else _OF_THE_STACK) for upper in uppers):
-        unsteady |= 0xFFFF_FFFF_FFFF if unsteady & 0xFFFF_FFFF else 0xFFFF << 32
-    return unsteady.to_bytes(8, "little").translate(_KEEP_IF_ZERO)
+def library_padding(pairs: Iterable[tuple[Trace, Trace]]) -> dict[Layout, bytes]:
+    """For each kernel of a library, the mask that fits all its launches. PyTorch leaves hundreds of bytes unset in one,
+    and some of those are the same in any two runs by chance."""
+    unsteady = defaultdict[Layout, int](int)
+    for first, second in pairs:
+        for layout in (each for each in first.structures if each.foreign):
+            changed = _xor(first.structures[layout], second.structures[layout])
+            for at in range(0, len(changed), layout.size):
+                unsteady[layout] |= int.from_bytes(changed[at : at + layout.size])
+    words = {layout: array("I", bits.to_bytes(layout.size)) for layout, bits in unsteady.items()}
+    return {layout: b"".join(bytes(4) if word else b"\xff" * 4 for word in each) for layout, each in words.items()}
+
+
+def fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> Fingerprint:
+    kept = b"".join(
+        masks[layout] * (len(values) // layout.size)
+        if layout in masks
+        else _mask(_xor(values, second.structures[layout]))
+        for layout, values in first.structures.items()
+    )
+    return _under(first, zlib.compress(kept) if kept.strip(b"\xff") else b"")
+
+
+def _xor(first: bytes, second: bytes) -> bytes:
+    return (int.from_bytes(first) ^ int.from_bytes(second)).to_bytes(len(first))
+
+
+def _mask(changed: bytes) -> bytes:
+    return array("I", map(_kept, array("I", changed.translate(_FULL_IF_NOT_ZERO)))).tobytes()
+
+
+@cache
+def _kept(unsteady: int) -> int:
+    """The bits of four aligned bytes that count. Parts of a stale address can be the same in two runs by chance."""
+    if unsteady & 0xFF:
+        return 0
+    # Only a field of two bytes can follow padding in these four.
+    hidden = unsteady if unsteady == 0xFF00 else -(unsteady & -unsteady)
+    # Addresses are random from bit 4, 12 or 21 on, so the byte below may have had only a few bits to differ in.
+    return ~(hidden | hidden >> 4) & 0xFFFF_FFFF
 
 
 def differences(then: Fingerprint, first: Trace, second: Trace) -> list[Aspect]:
-    """How this run's traces differ from an earlier fingerprint, whose padding holds."""
+    """How this run's traces differ from an earlier fingerprint, whose padding holds. A byte that was the same in the
+    earlier two and is so in one of these is padding that seldom differs."""
     now = [_under(trace, then.padding).aspects for trace in (first, second)]
-    differing = [aspect for aspect in Aspect if any(each.get(aspect) != then.aspects.get(aspect) for each in now)]
+    differing = [aspect for aspect in Aspect if all(each.get(aspect) != then.aspects.get(aspect) for each in now)]
     return differing or [Aspect.ORDER] * (first.after != then.after)
 
 
 def _under(trace: Trace, padding: bytes) -> Fingerprint:
-    structures, size = trace.structures, len(trace.structures)
+    size = len(structures := b"".join(trace.structures.values()))
     with suppress(zlib.error):
         if padding and len(kept := zlib.decompressobj().decompress(padding, size + 1)) == size:
             structures = (int.from_bytes(structures) & int.from_bytes(kept)).to_bytes(size)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpugate.checks.base import Check
 from gpugate.checks.binaries import demangle
 from gpugate.checks.logs.frames import bare_name
-from gpugate.checks.trace.fingerprint import differences, fingerprint
+from gpugate.checks.trace.fingerprint import differences, fingerprint, library_padding
 from gpugate.engine.earlier import Earlier
 from gpugate.engine.scheduler import start
 from gpugate.engine.suite.jobs import Jobs
@@ -111,8 +111,11 @@ class Reuse:
         traced, checked = self._traced or self._trace(), {test.id: test for test in evidence.tests}
         sources = {test: self._sources[test] for test in plan.reused}
         seen = {kernel for each in traced.values() for kernel in each.first.code}
+        masks = library_padding((each.first, each.second) for each in traced.values() if not each.doubt)
         fingerprints = {
-            test: replace(fingerprint(t.first, t.second), reusable=_same_launches(checked.get(test), t.result, seen))
+            test: replace(
+                fingerprint(t.first, t.second, masks), reusable=_same_launches(checked.get(test), t.result, seen)
+            )
             for test, t in traced.items()
             if not t.doubt and test not in sources
         }

@@ -1,13 +1,14 @@
 """Traces a suite's GPU work, twice, for all the checks that can reuse results."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpugate.checks.base import Setting
+from gpugate.checks.base import Check, Setting
 from gpugate.checks.trace.fingerprint import doubt_about
-from gpugate.checks.trace.reading import NO_TRACE, Trace
-from gpugate.checks.trace.tracer import Tracer
+from gpugate.checks.trace.reading import NO_TRACE, Trace, linked
+from gpugate.checks.trace.tracer import STACK_FILLS, Images, Tracer
 from gpugate.engine.scheduler import side_by_side
 from gpugate.engine.suite import compare, partition
 from gpugate.engine.suite.jobs import Jobs
@@ -42,7 +43,7 @@ def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan, whole:
     without = (*plan.elsewhere, *(test for test, reason in plan.left_out.items() if reason not in idle))
     unwanted = set(without)
     wanted = [test for test in plain.tests if test.id not in unwanted]
-    chatty = tuple(test.id for test in partition.chatty(wanted, Tracer(setting), 1 if whole else jobs.most_processes))
+    chatty = tuple(test.id for test in partition.chatty(wanted, Check(setting), 1 if whole else jobs.most_processes))
     found = _twice(jobs, setting, plain, Share(without=(*without, *chatty)))
     if not chatty:
         return found
@@ -52,21 +53,22 @@ def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan, whole:
 
 
 def _twice(jobs: Jobs, setting: Setting, plain: Evidence, share: Share) -> dict[str, Traced]:
-    def run(tracer: Tracer) -> tuple[Tracer, JobResult]:
-        return tracer, jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [share])
+    def run_both() -> dict[str, Traced]:
+        tracers, images = [Tracer(setting, fill) for fill in STACK_FILLS], jobs.context.once("images", Images)
+        runs = side_by_side(lambda tracer: jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [share]), tracers)
+        first, second = (tracer.traces(images) for tracer in tracers)
+        return _paired(jobs, plain, runs, (linked(*first, second[0]), linked(*second, first[0])))
 
-    first = Tracer(setting)
-    key = "traces", plain.gate, jobs.gate.options.select, share
-    return jobs.context.once(key, lambda: _paired(jobs, plain, side_by_side(run, (first, first.second()))))
+    return jobs.context.once(("traces", plain.gate, jobs.gate.options.select, share), run_both)
 
 
-def _paired(jobs: Jobs, plain: Evidence, runs: list[tuple[Tracer, JobResult]]) -> dict[str, Traced]:
+def _paired(jobs: Jobs, plain: Evidence, runs: list[JobResult], found: Sequence[dict[str, Trace]]) -> dict[str, Traced]:
     context = jobs.context
     files = context.once("test files", lambda: TestFiles(context.project.root, context.source.files))
     root = f"{context.toolchain(jobs.gate.variant).path(context.project.root)}/"
     results: dict[str, list[TestResult]] = {}
     commands, spoilt = {}, set[str]()
-    for process in (*plain.processes, *(each for _, result in runs for each in result.processes)):
+    for process in (*plain.processes, *(each for result in runs for each in result.processes)):
         for test in process.tests:
             results.setdefault(test.id, []).append(test)
             commands[test.id] = [word.removeprefix(root).removeprefix("./") for word in process.command]
@@ -74,12 +76,12 @@ def _paired(jobs: Jobs, plain: Evidence, runs: list[tuple[Tracer, JobResult]]) -
             spoilt |= {test.id for test in process.tests}
     # Such a test needs one that the traces lack. The check would notice that, and run the suite again whole.
     passed = {test.id: test for test in plain.tests if test.outcome is Outcome.PASSED}
-    short = {test for _, result in runs for test, _ in compare.lost_launches(passed, result.tests)}
-    if any(compare.lost_in_fixtures(passed, result) for _, result in runs):
+    short = {test for result in runs for test, _ in compare.lost_launches(passed, result.tests)}
+    if any(compare.lost_in_fixtures(passed, result) for result in runs):
         short |= passed.keys()
 
     def traced(test: str) -> Traced:
-        first, second = (tracer.traces.get(test, NO_TRACE) for tracer, _ in runs)
+        first, second = (each.get(test, NO_TRACE) for each in found)
         if test == OUTSIDE:
             return Traced(first, second, doubt_about(first, second))
         written = {Aspect.FILES: digest([(f, context.source.files[f]) for f in files.of(test, commands[test])])}

@@ -1,8 +1,6 @@
 // Writes addresses as a buffer and an offset, since they differ from run to run.
 #include "trace.h"
 
-enum { MOST_HOST_BYTES = 64 << 20 };  // that are hashed for one launch
-
 typedef struct Buffer {
     Word start, size, number;
     Residence residence;

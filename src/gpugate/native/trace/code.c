@@ -20,17 +20,27 @@ static bool is_text(const char *bytes) {
 }
 
 // Code in a library stays where it is. The program may free any other once it is loaded.
-static int keep_image(Call *call) {
-    int result = forward(call);
-    Module *module = result ? NULL : module_of(*(Word *)call->a[0]);
-    if (!module) return result;
-    const char *bytes = unwrapped((const char *)call->a[1]);
+static void keep(const Call *call, const char *bytes) {
+    Module *module = module_of(*(Word *)call->a[0]);
+    if (!module || !bytes) return;
     size_t size = image_size(bytes);
-    if (size == strlen(bytes) && !is_text(bytes)) return result;  // of a format whose size is unknown
+    if (size == strlen(bytes) && !is_text(bytes)) return;  // of a format whose size is unknown
     char *copy = *module->holder ? NULL : malloc(size + 1);
     HOLD(code_lock);
     Image *image = *module->holder || copy ? find_or_add(&images, (Word)module, sizeof *image) : NULL;
     if (image) image->bytes = copy ? memcpy(copy, bytes, size) : bytes, image->size = size;
+}
+
+static int keep_image(Call *call) {
+    int result = forward(call);
+    if (!result) keep(call, unwrapped((const char *)call->a[1]));
+    return result;
+}
+
+static int keep_file(Call *call) {
+    int result = forward(call);
+    char *bytes = result ? NULL : image_in_file((const char *)call->a[1]);
+    if (!result) keep(call, bytes), free(bytes);
     return result;
 }
 
@@ -56,6 +66,7 @@ Word image_of(const Module *module) {
 static const Hook image_hooks[] = {
     {"cuModuleLoadData", keep_image},      {"cuModuleLoadDataEx", keep_image},
     {"cuModuleLoadFatBinary", keep_image}, {"cuLibraryLoadData", keep_image},
+    {"cuModuleLoad", keep_file},           {"cuLibraryLoadFromFile", keep_file},
     {0},
 };
 const Part image_part = {image_hooks, .on = &tracing};

@@ -26,6 +26,7 @@ Word mix(Word hash, Word word);
 
 // buffers.c: the memory that the GPU can reach.
 
+enum { MOST_HOST_BYTES = 64 << 20 };  // that are hashed for one launch
 typedef enum { ON_DEVICE, PINNED, MANAGED } Residence;
 
 void add_buffer(Line *line, Word start, Word size, Residence residence);

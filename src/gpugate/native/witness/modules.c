@@ -21,14 +21,15 @@ static void remember_module(Word handle, Module *module) {
     if (place) place->module = module;
 }
 
+static void note_module(const Call *call, const char *image) {
+    Module *module = image ? malloc(sizeof *module) : NULL;
+    if (module) *module = (Module){library_at((Word)image), library_at(call->caller)}, read_image(module, image);
+    remember_module(*(Word *)call->a[0], module);
+}
+
 static int load_image(Call *call) {
     int result = forward(call);
-    Module *module = result ? NULL : malloc(sizeof *module);
-    if (!module) return result;
-    const char *image = unwrapped((const char *)call->a[1]);
-    *module = (Module){library_at((Word)image), library_at(call->caller)};
-    read_image(module, image);
-    remember_module(*(Word *)call->a[0], module);
+    if (!result) note_module(call, unwrapped((const char *)call->a[1]));
     return result;
 }
 
@@ -48,9 +49,21 @@ static int unload(Call *call) {
     return result;
 }
 
+char *image_in_file(const char *path) {
+    struct stat file;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    char *image = fd < 0 || fstat(fd, &file) || !file.st_size ? NULL : calloc(file.st_size + 1, 1);
+    // CuPy saves a cubin without its last byte, a zero.
+    if (image && (read(fd, image, file.st_size) != file.st_size || image_size(image) > (size_t)file.st_size + 1))
+        free(image), image = NULL;
+    if (fd >= 0) close(fd);
+    return image;
+}
+
 static int load_file(Call *call) {
     int result = forward(call);
-    if (!result) remember_module(*(Word *)call->a[0], NULL);
+    char *image = result ? NULL : image_in_file((const char *)call->a[1]);
+    if (!result) note_module(call, image), free(image);
     return result;
 }
 

@@ -60,6 +60,7 @@ typedef struct {
 } Module;
 
 Module *module_of(Word handle);  // null if the witness did not see it load, or it was unloaded
+char *image_in_file(const char *path);  // the caller frees it; null if it cannot be read
 const char *unwrapped(const char *image);
 size_t image_size(const char *image);
 void read_image(Module *module, const char *image);
