@@ -1,28 +1,45 @@
-"""Under racecheck, threads launch one at a time."""
+"""Under racecheck, threads call the driver one at a time."""
 
 import subprocess
 
 import pytest
 
-# The stand-in driver calls this from inside each launch.
-COUNTER = """
-int usleep(unsigned), inside, overlaps;
-void fakegpuLaunched(void) {
-    if (__sync_fetch_and_add(&inside, 1)) overlaps++;
-    usleep(20000), __sync_fetch_and_sub(&inside, 1);
-}"""
+# The stand-in driver calls this from inside each launch, which then lasts until Python ends it.
+PAUSE = """
+int usleep(unsigned);
+volatile int inside;
+void fakegpuLaunched(void) { for (inside = 1; inside;) usleep(1000); }"""
 
 
-@pytest.mark.parametrize("switches", [{}, {"GPUGATE_RACECHECK": "1"}])
-def test_launches_overlap_only_without_it(bench, tmp_path, switches):
-    library = tmp_path / "counter.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=COUNTER, text=True, check=True)
+def beside_a_launch(bench, tmp_path, action, seconds, **switches):
+    """Whether another thread's call ends while a launch is under way."""
+    library = tmp_path / "pause.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=PAUSE, text=True, check=True)
     code = f"""
-    from concurrent.futures import ThreadPoolExecutor
-    counter = ctypes.CDLL({str(library)!r}, os.RTLD_GLOBAL)
+    from concurrent.futures import ThreadPoolExecutor, wait
+    inside = ctypes.c_int.in_dll(ctypes.CDLL({str(library)!r}, os.RTLD_GLOBAL), "inside")
     touch()
-    with ThreadPoolExecutor(4, initializer=touch) as pool:
-        list(pool.map(start, [function("k")] * 20))
-    print(ctypes.c_int.in_dll(counter, "overlaps").value)"""
-    assert (int(bench.python(code, **switches).stdout) == 0) == bool(switches)
-    assert bench.launches() == {"k": 20}
+    kernel = function("k")
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        wait([first.submit(touch), second.submit(touch)])
+        launching = first.submit(start, kernel)
+        while not inside.value:
+            pass
+        other = second.submit(lambda: {action})
+        print(bool(wait([other], {seconds}).done))
+        inside.value = 0
+        launching.result(), other.result()"""
+    return bench.python(code, **switches).stdout == "True\n"
+
+
+@pytest.mark.parametrize(
+    "action", ["start(kernel, entry='cuLaunchKernel_ptsz')", "make('cuMemAlloc_v2', 8)", "call('cuCtxSynchronize')"]
+)
+def test_another_thread_waits_for_a_launch_only_under_racecheck(bench, tmp_path, action):
+    assert beside_a_launch(bench, tmp_path, action, 60)
+    assert not beside_a_launch(bench, tmp_path, action, 0.3, GPUGATE_RACECHECK="1")
+
+
+@pytest.mark.slow
+def test_a_launch_that_needs_another_threads_call_does_not_hang(bench, tmp_path):
+    assert beside_a_launch(bench, tmp_path, "make('cuMemAlloc_v2', 8)", 60, GPUGATE_RACECHECK="1")

@@ -11,12 +11,14 @@ static int generation;
 
 void forget_locks(void) { generation = AWAITED; }
 
-Lock *take(Lock *lock) {
+Lock *take_within(Lock *lock, const struct timespec *patience) {
     if (!__sync_bool_compare_and_swap(lock, 0, HELD))
         while (__atomic_exchange_n(lock, AWAITED, __ATOMIC_ACQUIRE) > generation)
-            syscall(SYS_futex, lock, FUTEX_WAIT_PRIVATE, AWAITED, NULL);
+            if (syscall(SYS_futex, lock, FUTEX_WAIT_PRIVATE, AWAITED, patience) && errno == ETIMEDOUT) return NULL;
     return lock;
 }
+
+Lock *take(Lock *lock) { return take_within(lock, NULL); }
 
 void drop(Lock **held) {
     if (__atomic_exchange_n(*held, 0, __ATOMIC_RELEASE) == AWAITED) syscall(SYS_futex, *held, FUTEX_WAKE_PRIVATE, 1);

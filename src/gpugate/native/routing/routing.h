@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -117,6 +118,7 @@ void replace_export(Object *object, const char *name, void (*function)(void));  
 typedef int Lock;
 
 Lock *take(Lock *lock);
+Lock *take_within(Lock *lock, const struct timespec *patience);  // null if it stays held for so long
 void drop(Lock **held);
 void forget_locks(void);  // frees every lock, in a forked child
 

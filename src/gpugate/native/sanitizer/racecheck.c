@@ -1,17 +1,22 @@
-// Under racecheck, threads launch on a GPU one at a time. The tool can hang, or lose a launch, when two begin at once.
-// Its launches block anyway.
+// Under racecheck, threads call the driver one at a time. The tool can lose a launch, and hang, if another thread makes a
+// call during it, even one that only waits. Its launches block anyway.
 #include "../witness/witness.h"
+
+// A call may itself be waiting for another thread's, as the launch of a kernel does that polls a flag.
+enum { PATIENCE_SECONDS = 10 };
 
 static bool racechecked;
 
 static void configure_racecheck(void) { racechecked = getenv("GPUGATE_RACECHECK"); }
 
-static int launch_alone(Call *call) {
-    static Lock device_locks[64];
+static int call_alone(Call *call) {
+    static Lock driver_lock;
     if (is_sanitizer(call->caller)) return forward(call);
-    Lock *own = &device_locks[(unsigned)current_device() % COUNT(device_locks)];
-    HOLD(*own);
-    return forward(call);
+    Lock *held = take_within(&driver_lock, &(struct timespec){PATIENCE_SECONDS});
+    int result = forward(call);
+    if (held) drop(&held);
+    return result;
 }
 
-const Part racecheck_part = {NULL, launch_alone, &racechecked, configure_racecheck};
+static const Hook racecheck_hooks[] = {{"*", call_alone}, {0}};
+const Part racecheck_part = {racecheck_hooks, .on = &racechecked, .configure = configure_racecheck};
