@@ -123,6 +123,7 @@ def test_code_that_cannot_be_read_counts_as_a_whole(damaged):
         ("_ZN2ns7counterIiEE", True),  # ns::counter<int>
         ("_ZZN1AIiE3runEvE5calls", True),  # A<int>::run()::calls
         ("_ZN2ns7counterE", True),
+        ("_ZN4cuda5countE", True),  # a project may have a namespace of that name too
     ],
 )
 def test_a_constant_that_nvrtc_keeps_is_no_variable(variable, expected):

@@ -41,5 +41,5 @@ def test_another_thread_waits_for_a_launch_only_under_racecheck(bench, tmp_path,
 
 
 @pytest.mark.slow
-def test_a_launch_that_needs_another_threads_call_does_not_hang(bench, tmp_path):
-    assert beside_a_launch(bench, tmp_path, "make('cuMemAlloc_v2', 8)", 60, GPUGATE_RACECHECK="1")
+def test_a_launch_that_needs_another_threads_calls_does_not_hang(bench, tmp_path):
+    assert beside_a_launch(bench, tmp_path, "[make('cuMemAlloc_v2', 8) for _ in range(20)]", 60, GPUGATE_RACECHECK="1")

@@ -96,6 +96,9 @@ CHANGES = {
     f"run(a, {WITH_OPTIONS}=bytes([1]) + os.urandom(1) + struct.pack('H', 256 * x))": "structures",
     f"run(a, {WITH_OPTIONS}=bytes([1, x]) + os.urandom(2))": "structures",
     f"run(a, 4 * x, name={LIBRARY!r})": "structures",
+    f"upload(b if x else a, b'1'), run(a, name={LIBRARY!r})": "launches",
+    f"run(b if x else a, {WITH_OPTIONS}=struct.pack('Q', a))": "launches",
+    "c = make('cuMemHostAlloc', 64, 0); x or ctypes.memset(c, 0, 64); run(c)": "launches",
     "start(from_file(b'.entry work() { ret; }' if x else b'.entry work() { trap; }'))": "code",
     "call('cuGraphLaunch', graph_of(4 * x), one)": "launches",
     "run(a, code=b'.entry work() { ret; }' if x else b'.entry work() { trap; }')": "code",
@@ -106,7 +109,7 @@ HARMLESS = [
     "upload(a, struct.pack('2Q', a, b))",
     "[call('cuStreamQuery', one) for _ in range(1 + 3 * x)], run(a)",
     "rows(b'ab..cd' if x else b'ab!!cd', 8)",
-    "run(b if x else a)",
+    "call('cuMemsetD8_v2', b if x else a, 0, 64)",
     "in_threads(*(lambda on=on: run(new(8 + 8 * (on == one)), on=on) for on in ((one, two), (two, one))[x]), 0)",
     "c = make('cuMemHostAlloc', 64, 0); poke(c, x), call('cuMemFreeHost', c), run(make('cuMemHostAlloc', 64, 0))",
     "run(a), in_threads(lambda: run(new(8)), lambda: upload(new(), b'1'), x), run(b)",
@@ -174,12 +177,19 @@ def test_padding_does_not_count(bench, padding):
     )
 
 
+def test_a_field_after_an_empty_member_counts(bench):
+    code = f"run(a, {WITH_OPTIONS}=bytes([[0x5A, 0xA5][x % 2], x // 2]))"
+    first, second, *later = (traces(bench, code, x)["1"] for x in range(4))
+    assert differences(fingerprint(first, second, {}), *later) == ["structures"]
+
+
 @pytest.mark.parametrize(
     "code",
     [
         "run(a, 4 * x)",
         f"run(a, 4 * x, {WITH_OPTIONS}=b'')",
         "upload(a, bytes([x]))",
+        f"in_threads(*(lambda n=n: run(new(), {WITH_OPTIONS}=bytes([n ^ x])) for n in (2, 3)), 0)",
     ],
 )
 def test_only_a_structures_plain_bytes_can_pass_for_padding(bench, code):

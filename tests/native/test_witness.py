@@ -92,8 +92,9 @@ def test_entry_points_from_get_proc_address(bench):
     assert bench.launches() == {"ran": 1, "exported": 1}
 
 
-def test_float_arguments_pass_through(bench):
-    bench.python("call('cuTexRefSetMipmapLevelClamp', 7, ctypes.c_float(1.5), ctypes.c_float(2.5))")
+@pytest.mark.parametrize("switches", [{}, {"GPUGATE_TRACE": "1"}, {"GPUGATE_RACECHECK": "1"}])
+def test_float_arguments_pass_through(bench, switches):
+    bench.python("call('cuTexRefSetMipmapLevelClamp', 7, ctypes.c_float(1.5), ctypes.c_float(2.5))", **switches)
     assert bench.activity()[0].calls == 1
 
 

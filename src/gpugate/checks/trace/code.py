@@ -27,7 +27,7 @@ _LABEL = re.compile(r"\$L__(?:tmp|func_begin|func_end)\d+:|\$L__BB\d+|__local_de
 _VARIABLE = re.compile(r"^[.\w ]*\.global\s[^;=\n]*?([\w$]+)(?:\[\d*\])*\s*[;=]", re.MULTILINE)
 # The compiler's own tables and strings, and the empty objects of the C++ libraries.
 _NEVER_WRITTEN = re.compile(
-    r"_?\$|__unnamed_|__cudart_|\.|(__nv_static_\w+?)?_ZN(\d+_INTERNAL_\w+?)?(4cuda\d|6thrust\d|3cub\d)"
+    r"_?\$|__unnamed_|__cudart_|\.|(__nv_static_\w+?)?_ZN(\d+_INTERNAL_\w+?)?(4cuda(3std|3ptx|\d+_)|6thrust\d|3cub\d)"
 )
 
 

@@ -15,12 +15,23 @@ from gpugate.checks.trace.reading import Layout, Trace
 from gpugate.model.names import digest
 from gpugate.model.reuse import Aspect, Fingerprint
 
-_FULL_IF_NOT_ZERO = bytes([0, *[0xFF] * 255])
+_NONE_SOME_OR_ALL = bytes([0, *[1] * 254, 0xFF])  # of a byte's bits
 
 
 def doubt_about(first: Trace, second: Trace) -> str:
     same = (first.aspects, first.after, _sizes(first)) == (second.aspects, second.after, _sizes(second))
+    same = same and not (first.has_threads and _traded(first, second))
     return first.doubt or second.doubt or ("" if same else "its GPU work differs from run to run")
+
+
+def _traded(first: Trace, second: Trace) -> bool:
+    """Whether a field has the same values in another order, as when threads trade jobs. It is then no padding."""
+    for layout, values in first.structures.items():
+        ours, theirs, step = array("I", values), array("I", second.structures[layout]), layout.size // 4
+        for these, those in ((ours[at::step], theirs[at::step]) for at in range(step)):
+            if these != those and sorted(these) == sorted(those):
+                return True
+    return False
 
 
 def _sizes(trace: Trace) -> list[tuple[Layout, int]]:
@@ -55,15 +66,17 @@ def _xor(first: bytes, second: bytes) -> bytes:
 
 
 def _mask(changed: bytes) -> bytes:
-    return array("I", map(_kept, array("I", changed.translate(_FULL_IF_NOT_ZERO)))).tobytes()
+    return array("I", map(_kept, array("I", changed.translate(_NONE_SOME_OR_ALL)))).tobytes()
 
 
 @cache
 def _kept(unsteady: int) -> int:
     """The bits of four aligned bytes that count. Parts of a stale address can be the same in two runs by chance."""
-    if unsteady & 0xFF:
+    if 1 not in unsteady.to_bytes(4):  # the stack's fill, which shows exactly what is unset, as an empty member is
+        return ~unsteady & 0xFFFF_FFFF
+    if (unsteady := (unsteady & 0x0101_0101) * 0xFF) & 0xFF:
         return 0
-    # Only a field of two bytes can follow padding in these four.
+    # Only a field of two bytes is likely to follow padding in these four.
     hidden = unsteady if unsteady == 0xFF00 else -(unsteady & -unsteady)
     # Addresses are random from bit 4, 12 or 21 on, so the byte below may have had only a few bits to differ in.
     return ~(hidden | hidden >> 4) & 0xFFFF_FFFF

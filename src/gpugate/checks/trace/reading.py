@@ -38,6 +38,7 @@ class Trace(Struct):
     structures: dict[Layout, bytes] = {}  # the arguments that may hold padding, launch after launch
     pointed_at: set[str] = set()  # the buffers in those
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
+    has_threads: bool = False
     doubt: str = ""
 
 
@@ -57,7 +58,7 @@ class _Test:
         self.names: dict[str, str] = {}  # buffers and handles, numbered as this test comes to them
         self.made: list[str] = []
         self.turns: list[Turn] = []
-        self.count, self.doubt = 0, ""
+        self.count, self.doubt, self.has_threads = 0, "", False
 
 
 class Reader:
@@ -86,7 +87,7 @@ class Reader:
                 raise ValueError("the trace was cut off")
             main_thread = main_thread or calls[0].split("\t")[1]
             if any(line.split("\t", 2)[1] != main_thread for line in calls):
-                calls = untangled(calls, self._has_variables)
+                calls, self._test.has_threads = untangled(calls, self._has_variables), True
             for line in calls:
                 _, self._thread, kind, name, result, *words = line[:-1].split("\t")
                 self._take(kind, name, result, words)
@@ -192,11 +193,15 @@ class Reader:
     def _trace(self, test: _Test) -> Trace:
         if test.made:  # a leak is the fault of the test that allocated, whoever should have freed
             test.texts[Aspect.MEMORY] += (str(buffer in self._freed) for buffer in test.made)
+        if test.structures:  # these know a buffer by its birth, and the other calls by its turn
+            made = set(test.made)
+            test.texts[Aspect.LAUNCHES] += (self._births.get(thing, "") for thing in test.names if thing not in made)
         return Trace(
             aspects={aspect: digest("\t".join(text)) for aspect, text in test.texts.items()},
             code=test.code,
             structures={kernel: bytes(values) for kernel, values in test.structures.items()},
             pointed_at={each for turn in test.turns for each in turn.pointed_at},
+            has_threads=test.has_threads,
             doubt=test.doubt,
         )
 

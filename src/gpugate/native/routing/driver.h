@@ -5,11 +5,12 @@
 
 // Every argument that the kit passes or reads is an integer or a pointer, so one signature calls them all.
 typedef uint64_t Word;
-enum { MAX_ARGUMENTS = 15 };  // of any entry point that has a hook
-typedef int (*Entry)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
+enum { MAX_ARGUMENTS = 16 };  // of any entry point
+typedef int (*Entry)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
 
 static inline int invoke(Entry entry, const Word a[MAX_ARGUMENTS]) {
-    return entry(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13], a[14]);
+    return entry(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13], a[14],
+                 a[15]);
 }
 
 // For the kit's own calls, which have fewer.

@@ -31,9 +31,12 @@ static bool is_for(const Hook *hook, const char *name, size_t length, int versio
            (!hook->name[length] || (version && hook->name[length] == '_' && version >= hook->since));
 }
 
+// A hook passes on only words. These few old entry points take a float.
+static bool takes_floats(const char *name) { return strstr(name, "TexRefSetMipmapLevel") || strstr(name, "ParamSetf"); }
+
 static Word add_route(Route route, size_t length, int version) {
     if (route_count == TRAMPOLINE_COUNT) return (Word)route.real;
-    for (size_t i = 0; i < layer_count; i++)
+    for (size_t i = 0; i < layer_count && !takes_floats(route.name); i++)
         for (const Hook *hook = layers[i]->hooks; hook && hook->name; hook++)
             if (is_for(hook, route.name, length, version)) route.hooks[i] = hook->run;
     routes[route_count] = route;

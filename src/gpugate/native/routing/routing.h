@@ -3,6 +3,7 @@
 // The loader gives an audit library a namespace and a libc of its own. So no part may use stdio streams, pthreads or
 // the program's heap, and each sees the environment that the process started with.
 #pragma once
+#include <alloca.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

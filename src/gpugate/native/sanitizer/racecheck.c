@@ -11,11 +11,14 @@ static void configure_racecheck(void) { racechecked = getenv("GPUGATE_RACECHECK"
 
 static int call_alone(Call *call) {
     static Lock driver_lock;
-    if (is_sanitizer(call->caller)) return forward(call);
-    Lock *held = take_within(&driver_lock, &(struct timespec){PATIENCE_SECONDS});
+    static _Atomic Word turn = 1, overdue_turn;  // no call waits for a turn that has outlasted another's patience
+    Lock *held = NULL;
+    for (Word awaited; !held && !is_sanitizer(call->caller) && (awaited = turn) != overdue_turn;)
+        if (!(held = take_within(&driver_lock, &(struct timespec){PATIENCE_SECONDS}))) overdue_turn = awaited;
     int result = forward(call);
-    if (held) drop(&held);
-    return result;
+    if (!held) return result;
+    turn++;
+    return drop(&held), result;
 }
 
 static const Hook racecheck_hooks[] = {{"*", call_alone}, {0}};

@@ -48,8 +48,8 @@ static int trace_allocation(Call *call, Residence residence, const char *letters
     Line line = {0};
     int result = forward(call);
     if (!result && call->a[1]) add_buffer(&line, *(Word *)call->a[0], call->a[1], residence);
-    // All of it is hashed, and the driver hands it out with an earlier buffer's content.
-    if (!result && residence == PINNED && call->a[1] <= MOST_HOST_BYTES) memset(*(void **)call->a[0], 0, call->a[1]);
+    // All of it is hashed, and the driver hands it out with an earlier buffer's content. Zeros would hide a lost memset.
+    if (!result && residence == PINNED && call->a[1] <= MOST_HOST_BYTES) memset(*(void **)call->a[0], 0xC3, call->a[1]);
     put_words(&line, call, letters, result), put(&line, "%d", current_device());
     return write_line(&line, result || !call->a[1] ? "call" : "made", name_of(call), result);
 }

@@ -2,15 +2,17 @@
 // witness left there, which can be the same in both traces of one run and differ in the next.
 #include "trace.h"
 
-enum { FILLED_BYTES = 32 << 10 };
+enum { FILLED_BYTES = 32 << 10, STEP_BYTES = 2 << 10 };
 
 static int stack_fill;
 
 static void configure_stack(void) { stack_fill = atoi(getenv("GPUGATE_TRACE") ?: "0"); }
 
+// It grows step by step, so that a stack which is too small ends at its guard page.
 static void fill_stack(void) {
-    char used[FILLED_BYTES];
-    memset(used, stack_fill, sizeof used);
+    char *top = alloca(1), *used = top;
+    while (top - used < FILLED_BYTES) *(used = alloca(STEP_BYTES)) = 0;
+    memset(used, stack_fill, top - used);
     __asm__ volatile("" : : "r"(used) : "memory");
 }
 
