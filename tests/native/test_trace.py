@@ -177,6 +177,27 @@ def test_padding_does_not_count(bench, padding):
     )
 
 
+@pytest.mark.parametrize(
+    ("then", "now", "foreign", "same"),
+    [
+        ("=d8", "=28", True, True),
+        ("=00", "=01", True, False),
+        ("=d8", "=28", False, False),
+        ("=1000000000000000", "=10000000457f0000", True, True),
+        ("=1000000000000000", "=1000000001000000", True, False),
+        ("=0000000000000000", "=457f000000000000", True, False),
+        ("=1000000000000000", "=10000000457f0000", False, False),
+    ],
+)
+def test_parts_of_an_address_that_two_runs_can_share_do_not_count_in_a_library(then, now, foreign, same):
+    def trace(argument):
+        reader = Reader(lambda _: Image(str, False), foreign={"_Z1k1S"} if foreign else ())
+        return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{argument}\th0\n"], str)["1"]
+
+    first, later = trace(then), trace(now)
+    assert (differences(fingerprint(first, first, {}), later, later) == []) == same
+
+
 def test_a_field_after_an_empty_member_counts(bench):
     code = f"run(a, {WITH_OPTIONS}=bytes([[0x5A, 0xA5][x % 2], x // 2]))"
     first, second, *later = (traces(bench, code, x)["1"] for x in range(4))

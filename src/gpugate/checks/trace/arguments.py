@@ -32,6 +32,8 @@ def split_launch(
             pointers.clear()
         else:
             value = bytearray.fromhex(word[1:])
+            if foreign and len(value) == 1 and not value[0] % 8:
+                value[0] = 0  # an empty functor often holds the end of an address, which two runs share one time in 16
             for place, pointer in pointers:
                 value[int(place[1:]) : int(place[1:]) + 8] = stand_in(pointer)
             structures += value + bytes(-len(value) % 8)

@@ -17,6 +17,8 @@ from gpugate.model.reuse import Aspect, Fingerprint
 
 _NONE_SOME_OR_ALL = bytes([0, *[1] * 254, 0xFF])  # of a byte's bits
 
+_UPPER_HALVES = dict.fromkeys((*range(0x5500, 0x5700), *range(0x7E00, 0x8000)), 0)  # of addresses on the host
+
 
 def doubt_about(first: Trace, second: Trace) -> str:
     same = (first.aspects, first.after, _sizes(first)) == (second.aspects, second.after, _sizes(second))
@@ -90,8 +92,17 @@ def differences(then: Fingerprint, first: Trace, second: Trace) -> list[Aspect]:
     return differing or [Aspect.ORDER] * (first.after != then.after)
 
 
+def _levelled(values: bytes) -> bytes:
+    """The upper half of a stale address can be the same in two runs, and another heap's in the next. It is 0 for the
+    main heap of a program that is not position-independent, as Python often is not."""
+    words = array("I", values)
+    words[1::2] = array("I", map(_UPPER_HALVES.get, words[1::2], words[1::2]))
+    return words.tobytes()
+
+
 def _under(trace: Trace, padding: bytes) -> Fingerprint:
-    size = len(structures := b"".join(trace.structures.values()))
+    parts = (_levelled(values) if layout.foreign else values for layout, values in trace.structures.items())
+    size = len(structures := b"".join(parts))
     with suppress(zlib.error):
         if padding and len(kept := zlib.decompressobj().decompress(padding, size + 1)) == size:
             structures = (int.from_bytes(structures) & int.from_bytes(kept)).to_bytes(size)
