@@ -64,6 +64,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     out_of_memory: bool = False  # the tool itself ran out, which is then the gap
     completed: int = 0  # runs that reached their summary and were not refused
     unprinted: int = 0  # errors that the summary counts beyond those printed
+    counted_notices: int = 0  # warnings that are no fault, though the summary and the exit status take them for errors
     unguarded: bool = False  # the fence ran, and met no allocation that it could guard
     coverage: Coverage | None = None
 

@@ -124,7 +124,7 @@ class Sanitizer(Check):
         kinds = {finding.kind for reading in readings for finding in reading.findings}
         if any(reading.refusal and reading.refusal.cause is Cause.NO_CUDA_CALL for reading in readings):
             status = None
-        elif status == FOUND_ERRORS and kinds - {Kind.EXIT_STATUS}:
+        elif status == FOUND_ERRORS and (kinds - {Kind.EXIT_STATUS} or any(each.counted_notices for each in readings)):
             # The findings may yet be suppressed, so the program's own status must be told from the tool's.
             status = int(bool(kinds & {Kind.EXIT_STATUS, Kind.CRASH}))
         return replace(seen, status=status)

@@ -121,6 +121,7 @@ class Runs:
             ledger.read += 1
         elif wordings.COUNTED_NOTICE.match(head):
             ledger.read += 1
+            self._tally.counted_notices += 1
             self._on_notice(clip(head))
         elif wordings.NOTICE.match(head):
             self._on_notice(clip(head))

@@ -61,7 +61,7 @@ class Entry(Struct):
 class Tally:
     def __init__(self, test_at: Callable[[int], str | None] | None) -> None:
         self.test_at = test_at or (lambda _: None)
-        self.completed = self.unprinted = 0
+        self.completed = self.unprinted = self.counted_notices = 0
         self._entries: dict[Hashable, Entry] = {}
         self._faults: set[Hashable] = set()
         self._refusal: Obstacle | None = None
@@ -120,4 +120,5 @@ class Tally:
             out_of_memory=self._out_of_memory,
             completed=self.completed,
             unprinted=self.unprinted,
+            counted_notices=self.counted_notices,
         )
