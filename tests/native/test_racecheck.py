@@ -38,6 +38,7 @@ def beside_a_launch(bench, tmp_path, action, seconds, **switches):
 def test_another_thread_waits_for_a_launch_only_under_racecheck(bench, tmp_path, action):
     assert beside_a_launch(bench, tmp_path, action, 60)
     assert not beside_a_launch(bench, tmp_path, action, 0.3, GPUGATE_RACECHECK="1")
+    assert bench.launches() == {"k": 4 if action.startswith("start") else 2}  # of both runs
 
 
 @pytest.mark.slow

@@ -36,7 +36,8 @@ static bool takes_floats(const char *name) { return strstr(name, "TexRefSetMipma
 
 static Word add_route(Route route, size_t length, int version) {
     if (route_count == TRAMPOLINE_COUNT) return (Word)route.real;
-    for (size_t i = 0; i < layer_count && !takes_floats(route.name); i++)
+    size_t hooked_layers = takes_floats(route.name) ? 0 : layer_count;
+    for (size_t i = 0; i < hooked_layers; i++)
         for (const Hook *hook = layers[i]->hooks; hook && hook->name; hook++)
             if (is_for(hook, route.name, length, version)) route.hooks[i] = hook->run;
     routes[route_count] = route;
