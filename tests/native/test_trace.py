@@ -1,6 +1,7 @@
 """A change to a test's GPU work changes its fingerprint, and nothing else does."""
 
 import re
+import signal
 import subprocess
 from textwrap import dedent
 
@@ -282,6 +283,25 @@ def test_the_stack_that_the_driver_used_is_filled(bench, tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", tmp_path / "a.so", "-"], input=source, text=True, check=True)
     code = f"ctypes.CDLL('libcuda.so.1', os.RTLD_GLOBAL); assert ctypes.CDLL({str(tmp_path / 'a.so')!r}).left() == 90"
     bench.python(code, GPUGATE_TRACE="90")
+
+
+def test_a_stack_too_small_for_the_fill_ends_at_its_guard_page(bench, tmp_path):
+    neighbour = tmp_path / "neighbour"  # mapped just below a guard page and a stack of 24 KiB
+    neighbour.write_bytes(bytes(64 << 10))
+    code = f"""
+        libc, attributes, thread = ctypes.CDLL(None), ctypes.create_string_buffer(128), ctypes.c_uint64()
+        libc.mmap.restype, word, init = ctypes.c_uint64, ctypes.c_uint64, ctypes.CDLL("libcuda.so.1").cuInit
+        base = libc.mmap(None, word(92 << 10), 3, 0x22, -1, word(0))
+        libc.mmap(word(base), word(64 << 10), 3, 0x11, os.open({str(neighbour)!r}, os.O_RDWR), word(0))
+        assert not libc.mprotect(word(base + (64 << 10)), word(4 << 10), 0)
+        libc.pthread_attr_init(attributes)
+        assert not libc.pthread_attr_setstack(attributes, word(base + (68 << 10)), word(24 << 10))
+        assert not libc.pthread_create(ctypes.byref(thread), attributes, init, None)
+        libc.pthread_join(thread, None)
+    """
+    bench.python(dedent(code))
+    bench.python(dedent(code), GPUGATE_TRACE="90", status=-signal.SIGSEGV)
+    assert not any(neighbour.read_bytes())
 
 
 def test_a_free_that_a_later_test_omits_changes_the_test_that_allocated(bench):
