@@ -8,6 +8,7 @@ from tests.engine.little_suites import CHECKED, SUITE, launching, stored, suite
 
 TOOLS = ["memcheck", "synccheck", "racecheck"]
 FOREIGN = launching("foreign_race_bad_mask")
+ALLOCATES = "def test_allocates(): fakegpu.touch(); fakegpu.call('cuMemFree_v2', fakegpu.make('cuMemAlloc_v2', 8))\n"
 ITS_REASON = "it is an installed library's"
 
 
@@ -55,6 +56,21 @@ def test_a_check_with_nothing_to_look_at_starts_no_process_and_says_so(gpu_proje
 def test_but_it_runs_what_may_hold_something(gpu_project, more, verdict):
     judged = suite(gpu_project, launching("a") + more, checks=["racecheck"]).run()
     assert judged.verdicts[f"{SUITE}/racecheck"] == verdict, judged
+
+
+def test_a_test_that_only_allocates_is_left_to_the_tools_that_look_at_memory(gpu_project):
+    judged = suite(gpu_project, launching("shared") + ALLOCATES, checks=TOOLS).run()
+    assert verdicts(judged) == ["passed"] * 3, judged
+    assert [judged[f"{SUITE}/{tool}"]["counts"]["ran"] for tool in TOOLS] == [2, 1, 1]
+
+
+@pytest.mark.parametrize(("other", "passes"), [(launching("a"), True), (ALLOCATES.replace("_all", "_2_all"), False)])
+def test_a_shard_may_only_allocate_if_another_launches(gpu_project, other, passes):
+    suite(gpu_project, other + ALLOCATES, checks=["synccheck"])
+    for n in (1, 2):
+        gpu_project.run("--shard", f"{n}/2", "--results", f"../r/{n}")
+    judged = gpu_project.status("../r")
+    assert (judged.verdicts[f"{SUITE}/synccheck"] == "passed") == passes, judged
 
 
 def test_shards_may_each_have_nothing_to_look_at(gpu_project):

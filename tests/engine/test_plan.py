@@ -38,9 +38,10 @@ RESULT = st.builds(
     kernels_left_out=KERNELS,
     witnessed=st.booleans(),
     together=st.booleans(),
+    kernels_only=st.booleans(),
 )
 def test_each_test_is_run_or_left_out_for_a_reason_exactly_once(
-    runs, between, unreached, elsewhere, unselected, by_config, kernels_left_out, witnessed, together
+    runs, between, unreached, elsewhere, unselected, by_config, kernels_left_out, witnessed, together, kernels_only
 ):
     tests = [test.having_done(activity) for test, activity in runs]
     collected = (*sorted({test.id for test in tests} | unreached), *elsewhere)
@@ -52,6 +53,7 @@ def test_each_test_is_run_or_left_out_for_a_reason_exactly_once(
     )
     check = SimpleNamespace(
         target="device",
+        kernels_only=kernels_only,
         kernels_left_out=dict.fromkeys(kernels_left_out & plain.activity.kernels.keys(), "why"),
         cannot_judge=lambda work: None,
         can_affect=lambda work: True,

@@ -64,6 +64,7 @@ class Check:
     nothing_to_check: ClassVar[str] = ""  # what it means if it leaves out every kernel, or can affect no test
     compiles_a_tool: ClassVar[bool] = False  # which may download the wheels, so `doctor` tries it only if planned
     keeps_pools: ClassVar[bool] = False
+    kernels_only: ClassVar[bool] = False  # it looks at no copy, allocation or other driver call
     follows_lines: ClassVar[bool] = False  # it tells which device lines ran
     reusable: ClassVar[bool] = False  # what it finds depends on the GPU's work alone, and not on the test's assertions
     asks_of_plain_run: ClassVar[dict[str, str]] = {}  # variables that have the witness record more there

@@ -174,6 +174,8 @@ class Initcheck(Sanitizer):
 class KernelFilter(Sanitizer):
     """A tool that judges each kernel by itself, so that leaving one out changes nothing for the others."""
 
+    kernels_only = True
+
     def narrowed_to(self, plain: Activity, *, own_only: bool) -> Self:
         # An unnamed launch could be of any kernel, with any shared memory.
         if UNKNOWN_KERNEL in plain.kernels or "--kernel-name-exclude" not in self._offered:

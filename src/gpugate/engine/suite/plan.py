@@ -69,8 +69,9 @@ def _idle_tests(
     # If no test launched a kernel, the check runs and reports that itself.
     if not plain.fully_witnessed or not (plain.shard or nothing or any(test.launches for test in plain.tests)):
         return {}
+    by_kernel = check.kernels_only or watched != plain.activity.kernels.keys()
     # A kernel that is launched between tests, as on import, needs a process whichever tests it has.
-    by_kernel = watched != plain.activity.kernels.keys() and watched <= {k for t in plain.tests for k in t.work.kernels}
+    by_kernel &= watched <= {kernel for test in plain.tests for kernel in test.work.kernels}
 
     def reason(test: TestResult) -> Reason | None:
         # Only a test that passed has shown all that it does. One that skips is not worth a process of its own.
