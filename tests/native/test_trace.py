@@ -138,7 +138,7 @@ def traces(bench, code, x=0, other=None):
 def bench(bench, monkeypatch):
     """The mark's file must be there before the first driver call."""
     python = bench.python
-    monkeypatch.setattr(bench, "python", lambda code, **options: python(f"mark(0)\n{code}", **options))
+    monkeypatch.setattr(bench, "python", lambda code, **options: python(f"mark(0)\n{dedent(code)}", **options))
     return bench
 
 
@@ -299,8 +299,8 @@ def test_a_stack_too_small_for_the_fill_ends_at_its_guard_page(bench, tmp_path):
         assert not libc.pthread_create(ctypes.byref(thread), attributes, init, None)
         libc.pthread_join(thread, None)
     """
-    bench.python(dedent(code))
-    bench.python(dedent(code), GPUGATE_TRACE="90", status=-signal.SIGSEGV)
+    bench.python(code)
+    bench.python(code, GPUGATE_TRACE="90", status=-signal.SIGSEGV)
     assert not any(neighbour.read_bytes())
 
 
