@@ -23,6 +23,9 @@ def run(buffer, offset=0, grid=1, block=1, shared=0, on=0, code=b"", name="work"
 def new(size=64): return make("cuMemAlloc_v2", size)
 def upload(buffer, content): call("cuMemcpyHtoD_v2", buffer, content, len(content))
 def poke(address, value): ctypes.c_int.from_address(address).value = value
+def pinned(content):
+    ctypes.memmove(start := make("cuMemHostAlloc", 64, 0), content, len(content))
+    return struct.pack("Q", start)
 def rows(content, pitch):
     host = ctypes.create_string_buffer(content)
     call("cuMemcpy2D_v2", struct.pack("16Q", 0, 0, 1, ctypes.addressof(host), 0, 0, 4, 0, 0, 2, 0, a, 0, pitch, 2, 2))
@@ -86,6 +89,10 @@ CHANGES = {
     f"run(a, {WITH_OPTIONS}=bytes([x]) + os.urandom(7))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(4) + struct.pack('I', 30000 + x))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(8) + struct.pack('Q', b if x else a))": "structures",
+    f"run(a, {WITH_OPTIONS}=pinned(bytes([x])))": "structures",
+    f"run(a, {WITH_OPTIONS}=pinned(struct.pack('Q', b + 4 * x)))": "structures",
+    f"c, d = pinned(b''), pinned(b''); run(a, {WITH_OPTIONS}=c + (d if x else c))": "structures",
+    f"run(a, name={LIBRARY!r}, options=pinned(bytes([x])))": "structures",
     "in_threads(lambda: run(new()), lambda: run(new(), 4 * x), x)": "launches",
     "c = new(); in_threads(lambda: run(c), lambda: upload(c, b'1'), x)": "order",
     "in_threads(lambda: run(a), lambda: upload(b, b'1'), x)": "order",
@@ -167,6 +174,8 @@ def test_the_same_work_has_the_same_fingerprint(bench, code):
         "struct.pack('2I', 7, [0x7fff, 0x7fff, 0x7ffc][x])",
         "struct.pack('I', [0x2bde_81d0, 0x1e93_a8d0, 0x3362_0280][x])",
         "struct.pack('Q', [b + 8, 0x7f12_3456_7890, a][x])",
+        "[pinned(b'1'), bytes(8), pinned(b'2')][x]",
+        "[bytes(8), pinned(struct.pack('Q', b)), bytes(8)][x]",
     ],
 )
 def test_padding_does_not_count(bench, padding):
@@ -211,6 +220,8 @@ def test_a_field_after_an_empty_member_counts(bench):
         "run(a, 4 * x)",
         f"run(a, 4 * x, {WITH_OPTIONS}=b'')",
         "upload(a, bytes([x]))",
+        f"run(a, {WITH_OPTIONS}=pinned(bytes([x])))",
+        f"[run(a, name={LIBRARY!r}, options=bytes(8) + pinned(bytes([n]))) for n in (7, x)]",
         f"in_threads(*(lambda n=n: run(new(), {WITH_OPTIONS}=bytes([n ^ x])) for n in (2, 3)), 0)",
     ],
 )
@@ -249,6 +260,7 @@ def test_an_unknown_object_leaves_later_tests_in_doubt_until_it_is_gone(bench):
         ("c = new()", "run(new())", "run(c)", ("1",)),
         ("c = new()", "run(c)", "run(c)", ("2",)),
         ("c, d = new(), new(); upload(c, struct.pack('Q', d))", "run(d)", "run(c)", ("2",)),
+        ("c = new()", "pass", f"run(new(), {WITH_OPTIONS}=pinned(struct.pack('Q', c)))", ("1",)),
         ("c = new()", "pass", "call('cuMemFree_v2', c), run(new())", ()),
         ("c = new()", "call('cuIpcGetMemHandle', ctypes.create_string_buffer(64), c)", "run(c)", ("2",)),
         ("c = graph_of(0)", "pass", "call('cuGraphLaunch', c, two)", ("1",)),

@@ -1,45 +1,58 @@
 """Sorts a launch's words into those that must be the same in every run, and structures, which may hold padding."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 from gpugate.checks.binaries import demangle
 
+POINTER = 8  # bytes
 _SCALAR = re.compile(r"[^<(]*(\*( ?(const|restrict|volatile))*|\b(bool|char|short|int|long|float|double))|.*\*")
 _TOP_OF_THE_STACK = re.compile(rb"[\xfc-\xfe]\x7f\0\0")  # the upper half of such an address has only four values
 
 
-def split_launch(
-    kernel: str, words: list[str], stand_in: Callable[[str], bytes], *, foreign: bool
-) -> tuple[list[str], bytes]:
-    """Padding can hold a stale pointer, so a structure's pointers go with its other bytes, as eight that `stand_in`
-    for each. All the arguments of a library's kernel count as structures: cuBLAS passes it addresses on the host."""
+class Arguments(NamedTuple):
+    steady: list[str]  # the words that must be the same in every run
+    structures: bytes
+    pinned: list[int]  # where those point to pinned memory
+
+
+def split_launch(kernel: str, words: list[str], name_of: Callable[[str], str], *, foreign: bool) -> Arguments:
+    """Padding can hold a stale pointer, so a structure's pointers go with its other bytes, each as a hash of its name
+    and of any pinned content. All the arguments of a library's kernel count as structures: cuBLAS passes it addresses
+    on the host."""
     sizes = [len(word) // 2 for word in words if word[0] == "="]
     declared = _scalar_parameters(kernel)
     scalars = iter(declared if len(declared) == len(sizes) else [size <= 8 for size in sizes])
-    kept, pointers, structures = list[str](), list[tuple[str, str]](), bytearray()
+    steady, pointers, structures, pinned = list[str](), list[list[str]](), bytearray(), list[int]()
     for word in (rest := iter(words)):
         if word[0] == "@":
-            pointers.append((word, next(rest)))
+            pointers.append([word, next(rest)])
+        elif word[0] == "p":  # pinned or managed memory, up to the hash of its content
+            (owner := pointers[-1] if pointers else steady).append(word)
+            while owner[-1][0] != "#":
+                owner.append(next(rest))
         elif word[0] != "=":
-            kept.append(word)
-            while word[0] == "p" and kept[-1][0] != "#":  # pinned or managed memory, up to the hash of its content
-                kept.append(next(rest))
+            steady.append(word)
         elif next(scalars) and not foreign:
-            kept += (*chain(*pointers), word)
+            steady += (*chain(*pointers), word)
             pointers.clear()
         else:
             value = bytearray.fromhex(word[1:])
             if foreign and len(value) == 1 and not value[0] % 8:
                 value[0] = 0  # an empty functor often holds the end of an address, which two runs share one time in 16
-            for place, pointer in pointers:
-                value[int(place[1:]) : int(place[1:]) + 8] = stand_in(pointer)
+            for place, *target in pointers:
+                at, text = int(place[1:]), "\t".join(name_of(each) if each[0] == "p" else each for each in target)
+                value[at : at + POINTER] = hashlib.blake2b(text.encode(), digest_size=POINTER).digest()
+                if len(target) > 1:
+                    pinned.append(len(structures) + at)
             structures += value + bytes(-len(value) % 8)
-            kept.append(f"={len(value)} bytes")
+            steady.append(f"={len(value)} bytes")
             pointers.clear()
-    return kept, _TOP_OF_THE_STACK.sub(b"\xff\x7f\0\0", structures)
+    return Arguments(steady, _TOP_OF_THE_STACK.sub(b"\xff\x7f\0\0", structures), pinned)
 
 
 @cache

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 
+from gpugate.checks.trace.arguments import POINTER
 from gpugate.checks.trace.reading import Layout, Trace
 from gpugate.model.names import digest
 from gpugate.model.reuse import Aspect, Fingerprint
@@ -22,8 +23,16 @@ _UPPER_HALVES = dict.fromkeys((*range(0x5500, 0x5700), *range(0x7E00, 0x8000)), 
 
 def doubt_about(first: Trace, second: Trace) -> str:
     same = (first.aspects, first.after, _sizes(first)) == (second.aspects, second.after, _sizes(second))
-    same = same and not (first.has_threads and _traded(first, second))
+    same = same and _same_pinned_memory(first, second) and not (first.has_threads and _traded(first, second))
     return first.doubt or second.doubt or ("" if same else "its GPU work differs from run to run")
+
+
+def _same_pinned_memory(first: Trace, second: Trace) -> bool:
+    """A pointer to it that both traces have is no padding, so other content behind it is other work."""
+    return all(
+        first.structures[layout][at : at + POINTER] == second.structures[layout][at : at + POINTER]
+        for layout, at in first.pinned & second.pinned
+    )
 
 
 def _traded(first: Trace, second: Trace) -> bool:

@@ -1,6 +1,5 @@
 """Reads the trace of one process (native/trace/trace.h), and sums up each test's share of it."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -37,6 +36,7 @@ class Trace(Struct):
     code: dict[str, set[str]] = {}  # by kernel
     structures: dict[Layout, bytes] = {}  # the arguments that may hold padding, launch after launch
     pointed_at: set[str] = set()  # the buffers in those
+    pinned: set[tuple[Layout, int]] = set()  # where they point to pinned memory
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
     has_threads: bool = False
     doubt: str = ""
@@ -54,6 +54,7 @@ class _Test:
     def __init__(self) -> None:
         self.texts, self.code = defaultdict[Aspect, list[str]](list), defaultdict[str, set[str]](set)
         self.structures = defaultdict[Layout, bytearray](bytearray)
+        self.pinned: set[tuple[Layout, int]] = set()
         self.reached: set[str] = set()
         self.names: dict[str, str] = {}  # buffers and handles, numbered as this test comes to them
         self.made: list[str] = []
@@ -135,10 +136,12 @@ class Reader:
             test.texts[Aspect.CODE].append(code)
             if self._has_variables(first):
                 self._touch(first)
-            words, values = split_launch(name, words[1:], self._stand_in, foreign=name in self._foreign)
+            words, values, pinned = split_launch(name, words[1:], self._named_by_birth, foreign=name in self._foreign)
             words.append(self._settings)
             if values:
-                test.structures[Layout(_portable(name), len(values), name in self._foreign)] += values
+                layout = Layout(_portable(name), len(values), name in self._foreign)
+                test.pinned.update((layout, len(test.structures[layout]) + at) for at in pinned)
+                test.structures[layout] += values
         aspect = _ASPECTS.get(kind) or (Aspect.COPIES if name.startswith(("cuMemcpy", "cuMemset")) else Aspect.ORDER)
         text, order = test.texts[aspect], [aspect.value]
         text += ("\n", _portable(name), result)
@@ -163,15 +166,15 @@ class Reader:
             test.names[thing] = f"{thing[0]}{test.count} {self._descriptions.get(thing)}"
         return f"{test.names[thing]}{plus}{offset}"
 
-    def _stand_in(self, pointer: str) -> bytes:
+    def _named_by_birth(self, pointer: str) -> str:
         """It does not depend on which other buffers the test has come to."""
         thing, _, offset = pointer.partition("+")
         self._test.reached.add(thing)
-        name = self._descriptions.get(thing, "")
+        name = f"{self._births.get(thing)} {self._descriptions.get(thing, '')}"
         if carrier := self._carrier(thing):
-            self._turn.pointed_at[name := f"{self._births.get(thing)} {name}"] = carrier
+            self._turn.pointed_at[name] = carrier
             self._held.add(carrier)
-        return hashlib.blake2b(f"{name} {offset}".encode(), digest_size=8).digest()
+        return f"{name} {offset}"
 
     def _carrier(self, thing: str) -> str:
         """What can take its content from test to test. Pinned memory is hashed whenever the GPU can read it."""
@@ -201,6 +204,7 @@ class Reader:
             code=test.code,
             structures={kernel: bytes(values) for kernel, values in test.structures.items()},
             pointed_at={each for turn in test.turns for each in turn.pointed_at},
+            pinned=test.pinned,
             has_threads=test.has_threads,
             doubt=test.doubt,
         )
