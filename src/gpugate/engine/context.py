@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Hashable
+from concurrent.futures import wait
 from contextlib import nullcontext
 from pathlib import Path
 from threading import Event, Lock
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 
 from gpugate import native
 from gpugate.engine.earlier import Earlier
-from gpugate.engine.scheduler import Once, Rank, Scheduler, Slot, side_by_side
+from gpugate.engine.scheduler import Once, Rank, Scheduler, Slot, side_by_side, start
 from gpugate.model.enums import Cause
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Ending, Exit, Obstacle, Provenance
@@ -26,6 +27,7 @@ from gpugate.toolchains import open_toolchain
 from gpugate.verdicts.policy import Terms
 
 HELPER_SECONDS = 300  # for gpugate's own compiles, probes and canaries
+_LIBRARY, _CANARY = range(2)  # in the order of `native.build_commands`
 
 
 class Device(msgspec.Struct, frozen=True):
@@ -129,18 +131,22 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
 
     def kit(self, variant: Variant) -> Path:
         """The folder of the witness, the fence and the canaries, compiled in the variant's toolchain."""
+        return side_by_side(lambda part: self._kit_with(variant, part), (_LIBRARY, _CANARY))[0]
 
-        def compile_in(folder: Path, command: Words) -> None:
-            with self.scheduler.hold(Slot(Rank.KIT)):
-                self.ask(variant, command, folder)
+    def _kit_with(self, variant: Variant, part: int) -> Path:
+        toolchain = self.toolchain(variant)
 
-        def build() -> Path:
+        def copy() -> Path:
             folder = self.new_folder("kit")
             shutil.copytree(native.SOURCES, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
             folder.chmod(0o755)
-            commands = native.build_commands(self.toolchain(variant).path(folder))
+            return folder
+
+        def build() -> Path:
+            folder = self.once(("kit", toolchain.name), copy)
             try:
-                side_by_side(lambda command: compile_in(folder, command), commands)
+                with self.scheduler.hold(Slot(Rank.KIT)):
+                    self.ask(variant, native.build_commands(toolchain.path(folder))[part], folder)
             except UnavailableError as error:
                 if error.obstacle.cause is Cause.COMMAND_NOT_FOUND:
                     raise UnavailableError(
@@ -149,7 +155,7 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
                 raise
             return folder
 
-        return self.once(("kit", self.toolchain(variant).name), build)
+        return self.once(("kit", toolchain.name, part), build)
 
     def environment_of(self, variant: Variant) -> Hashable:
         """Variants for which this is equal share their probes and canaries."""
@@ -158,7 +164,7 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
 
     def device(self, variant: Variant) -> Device:
         def probe() -> Device:
-            folder, toolchain = self.kit(variant), self.toolchain(variant)
+            folder, toolchain = self._kit_with(variant, _CANARY), self.toolchain(variant)
             output = self.ask(variant, (toolchain.path(folder / "canary"), "probe"), folder, gpu=True)
             answer = re.search(r"^\{.*\}$", output, re.MULTILINE)
             device = msgspec.json.decode(answer[0], type=Device) if answer else Device()
@@ -175,7 +181,15 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
                 raise UnavailableError(Cause.DRIVER_TOO_OLD, f"{' '.join(has.split())}, and {needs}")
             return device
 
-        return self.once(("device", self.environment_of(variant), variant.builds), probe)
+        def probe_while_compiling() -> Device:
+            probed = start(probe)
+            try:
+                self.kit(variant)
+            finally:
+                wait([probed])
+            return probed.result()
+
+        return self.once(("device", self.environment_of(variant), variant.builds), probe_while_compiling)
 
     def provenance(self, variant: Variant, device: Device | None = None) -> Provenance:
         toolchain = self.toolchain(variant)
