@@ -2,6 +2,7 @@
 
 import re
 import signal
+import struct
 import subprocess
 from textwrap import dedent
 
@@ -206,6 +207,28 @@ def test_parts_of_an_address_that_two_runs_can_share_do_not_count_in_a_library(t
 
     first, later = trace(then), trace(now)
     assert (differences(fingerprint(first, first, {}), later, later) == []) == same
+
+
+@pytest.mark.parametrize(
+    ("addresses", "field", "same"),
+    [
+        ((0x7FB2_1000_0000, 0x7FB2_2000_0000), 0x7FB2, True),
+        ((0x5601_1000_0000, 0x5601_2000_0000), 0x5601, True),
+        ((0x7FB2_1000_0000, 0x7F07_2000_0000), 0x7FB2, False),
+        ((0x7FB2_1000_0000, 0x7FB2_2000_0000), 0x7FB1, False),
+        ((0x7FB2_1000_0000, 0x7FB2_1000_0000), 0x7FB2, False),
+        ((0x7FFD_1000_0000, 0x7FFD_2000_0000), 0x7FFF, False),
+        ((0x0008_1000_0000, 0x0008_2000_0000), 0x0008, False),
+    ],
+)
+def test_an_upper_half_that_addresses_have_in_both_runs_is_padding_wherever_it_lies(addresses, field, same):
+    def trace(address, value):
+        reader = Reader(lambda _: Image(str, False), foreign={"_Z1k1S"})
+        return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t={struct.pack('2Q', address, value).hex()}\th0\n"], str)["1"]
+
+    first, second = (trace(address, field) for address in addresses)
+    later = trace(addresses[0], 0x7F4F)
+    assert (differences(fingerprint(first, second, library_padding([(first, second)])), later, later) == []) == same
 
 
 def test_a_field_after_an_empty_member_counts(bench):

@@ -11,7 +11,8 @@ from gpugate.checks.binaries import demangle
 
 POINTER = 8  # bytes
 _SCALAR = re.compile(r"[^<(]*(\*( ?(const|restrict|volatile))*|\b(bool|char|short|int|long|float|double))|.*\*")
-_TOP_OF_THE_STACK = re.compile(rb"[\xfc-\xfe]\x7f\0\0")  # the upper half of such an address has only four values
+STACK = 0x7FFF  # the upper half of an address there. It has only four values, and this one stands for them all
+_TOP_OF_THE_STACK = re.compile(rb"[\xfc-\xfe]\x7f\0\0")
 
 
 class Arguments(NamedTuple):
@@ -52,7 +53,7 @@ def split_launch(kernel: str, words: list[str], name_of: Callable[[str], str], *
             structures += value + bytes(-len(value) % 8)
             steady.append(f"={len(value)} bytes")
             pointers.clear()
-    return Arguments(steady, _TOP_OF_THE_STACK.sub(b"\xff\x7f\0\0", structures), pinned)
+    return Arguments(steady, _TOP_OF_THE_STACK.sub(STACK.to_bytes(4, "little"), structures), pinned)
 
 
 @cache

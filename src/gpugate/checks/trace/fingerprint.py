@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 
-from gpugate.checks.trace.arguments import POINTER
+from gpugate.checks.trace.arguments import POINTER, STACK
 from gpugate.checks.trace.reading import Layout, Trace
 from gpugate.model.names import digest
 from gpugate.model.reuse import Aspect, Fingerprint
@@ -52,14 +52,29 @@ def _sizes(trace: Trace) -> list[tuple[Layout, int]]:
 def library_padding(pairs: Iterable[tuple[Trace, Trace]]) -> dict[Layout, bytes]:
     """For each kernel of a library, the mask that fits all its launches. PyTorch leaves hundreds of bytes unset in one,
     and some of those are the same in any two runs by chance."""
-    unsteady = defaultdict[Layout, int](int)
-    for first, second in pairs:
-        for layout in (each for each in first.structures if each.foreign):
-            changed = _xor(first.structures[layout], second.structures[layout])
-            for at in range(0, len(changed), layout.size):
-                unsteady[layout] |= int.from_bytes(changed[at : at + layout.size])
+    launches = [
+        (layout, values, second.structures[layout])
+        for first, second in pairs
+        for layout, values in first.structures.items()
+        if layout.foreign
+    ]
+    unsteady, shared = defaultdict[Layout, int](int), dict.fromkeys(_shared_upper_halves(launches), 0)
+    for layout, ours, theirs in launches:
+        changed = _xor(ours, array("I", (shared.get(w, w) for w in array("I", theirs))).tobytes() if shared else theirs)
+        for at in range(0, len(changed), layout.size):
+            unsteady[layout] |= int.from_bytes(changed[at : at + layout.size])
     words = {layout: array("I", bits.to_bytes(layout.size)) for layout, bits in unsteady.items()}
     return {layout: b"".join(bytes(4) if word else b"\xff" * 4 for word in each) for layout, each in words.items()}
+
+
+def _shared_upper_halves(launches: Iterable[tuple[Layout, bytes, bytes]]) -> set[int]:
+    """About one time in a hundred, two runs have their libraries or heaps so close that addresses begin alike."""
+    ours, theirs = set[int](), set[int]()
+    for _, first, second in launches:
+        ours.update(array("Q", first))
+        theirs.update(array("Q", second))
+    shared = {word >> 32 for word in ours - theirs} & {word >> 32 for word in theirs - ours}
+    return (shared & _UPPER_HALVES.keys()) - {STACK}
 
 
 def fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> Fingerprint:
@@ -96,8 +111,11 @@ def _kept(unsteady: int) -> int:
 def differences(then: Fingerprint, first: Trace, second: Trace) -> list[Aspect]:
     """How this run's traces differ from an earlier fingerprint, whose padding holds. A byte that was the same in the
     earlier two and is so in one of these is padding that seldom differs."""
-    now = [_under(trace, then.padding).aspects for trace in (first, second)]
-    differing = [aspect for aspect in Aspect if all(each.get(aspect) != then.aspects.get(aspect) for each in now)]
+    differing = list(Aspect)
+    for trace in (first, second):
+        if differing:
+            now = _under(trace, then.padding).aspects
+            differing = [aspect for aspect in differing if now.get(aspect) != then.aspects.get(aspect)]
     return differing or [Aspect.ORDER] * (first.after != then.after)
 
 
