@@ -1,6 +1,7 @@
 """Traces a suite's GPU work, twice, for all the checks that can reuse results."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from gpugate.checks.base import Check, Setting
 from gpugate.checks.trace.fingerprint import doubt_about
 from gpugate.checks.trace.reading import NO_TRACE, Trace, linked
+from gpugate.checks.trace.sharing import Turn
 from gpugate.checks.trace.tracer import STACK_FILLS, Images, Tracer
 from gpugate.engine.scheduler import side_by_side
 from gpugate.engine.suite import compare, partition
@@ -44,25 +46,31 @@ def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan, whole:
     unwanted = set(without)
     wanted = [test for test in plain.tests if test.id not in unwanted]
     chatty = tuple(test.id for test in partition.chatty(wanted, Check(setting), 1 if whole else jobs.most_processes))
-    found = _twice(jobs, setting, plain, Share(without=(*without, *chatty)))
+    twice, usual = partial(_twice, jobs, setting, plain), Share(without=(*without, *chatty))
     if not chatty:
-        return found
-    apart = _twice(jobs, setting, plain, Share(only=chatty, company=jobs.gpus))
+        return twice(usual)
+    # They take turns on the GPU, but one is read while the other runs.
+    found, apart = side_by_side(twice, (usual, Share(only=chatty, company=jobs.gpus)))
     unowned = apart[OUTSIDE].doubt or apart[OUTSIDE].first.aspects  # no fingerprint would have that work
     return found if unowned else found | {test: apart[test] for test in chatty}
 
 
 def _twice(jobs: Jobs, setting: Setting, plain: Evidence, share: Share) -> dict[str, Traced]:
+    def run(stack_fill: int) -> tuple[JobResult, dict[str, Trace], list[list[Turn]]]:
+        tracer = Tracer(setting, stack_fill)
+        result = jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [share])
+        return result, *tracer.traces(jobs.context.once("images", Images))
+
     def run_both() -> dict[str, Traced]:
-        tracers, images = [Tracer(setting, fill) for fill in STACK_FILLS], jobs.context.once("images", Images)
-        runs = side_by_side(lambda tracer: jobs.unjudged(TIMEOUT_FACTOR).run(tracer, [share]), tracers)
-        first, second = (tracer.traces(images) for tracer in tracers)
-        return _paired(jobs, plain, runs, (linked(*first, second[0]), linked(*second, first[0])))
+        results, found, turns = zip(*side_by_side(run, STACK_FILLS), strict=True)
+        return _paired(jobs, plain, results, [*map(linked, found, turns, reversed(found))])
 
     return jobs.context.once(("traces", plain.gate, jobs.gate.options.select, share), run_both)
 
 
-def _paired(jobs: Jobs, plain: Evidence, runs: list[JobResult], found: Sequence[dict[str, Trace]]) -> dict[str, Traced]:
+def _paired(
+    jobs: Jobs, plain: Evidence, runs: Sequence[JobResult], found: Sequence[dict[str, Trace]]
+) -> dict[str, Traced]:
     context = jobs.context
     files = context.once("test files", lambda: TestFiles(context.project.root, context.source.files))
     root = f"{context.toolchain(jobs.gate.variant).path(context.project.root)}/"
