@@ -49,9 +49,9 @@ def shell_loop(folder, shape, repeat):
 
 def after_a_change(folder, repeat):
     """The kernel of five of the tests differs from the one in the earlier results."""
-    if not (earlier := folder / "earlier").exists():
-        gpugate(folder, "large", "--results", earlier, REWRITTEN="1")
-    return shell_loop(folder, "large", repeat), *gpugate(folder, "large", "--reuse", earlier)
+    if not (earlier := folder / "large").exists():
+        gpugate(folder, "large", "--results", earlier)
+    return shell_loop(folder, "large", repeat), *gpugate(folder, "large", "--reuse", earlier, REWRITTEN="1")
 
 
 def against_a_process_per_test(folder):
@@ -65,7 +65,7 @@ def measured(folder, shape, repeat):
         return against_a_process_per_test(folder)
     if shape == "reuse":
         return after_a_change(folder, repeat)
-    return shell_loop(folder, shape, repeat), *gpugate(folder, shape)
+    return shell_loop(folder, shape, repeat), *gpugate(folder, shape, "--results", folder / shape)
 
 
 def main():
