@@ -126,8 +126,7 @@ HARMLESS = [
 ]
 
 
-def traces(bench, code, x=0, other=None):
-    """By mark."""
+def recorded(bench, code, x):
     bench.python(f"{HELPERS}x = {x}\nmark(1)\n{dedent(code)}", GPUGATE_TRACE="1")
     (file,) = bench.folder.glob("trace.*")
 
@@ -139,7 +138,18 @@ def traces(bench, code, x=0, other=None):
     with file.open() as lines:
         found = reader.read(lines, lambda mark: str(mark or ""))
     file.unlink()
-    return linked(found, [reader.turns], other or found)
+    return found, [reader.turns]
+
+
+def traces(bench, code, x=0, other=None):
+    """By mark."""
+    found, turns = recorded(bench, code, x)
+    return linked(found, turns, other or found)
+
+
+def pair(bench, code, *xs):
+    first, second = (recorded(bench, code, x) for x in xs)
+    return linked(*first, second[0])["1"], linked(*second, first[0])["1"]
 
 
 @pytest.fixture
@@ -181,7 +191,7 @@ def test_the_same_work_has_the_same_fingerprint(bench, code):
 )
 def test_padding_does_not_count(bench, padding):
     code = f"run(a, {WITH_OPTIONS}={padding})"
-    first, second, third = (traces(bench, code, x)["1"] for x in range(3))
+    (first, second), third = pair(bench, code, 0, 1), traces(bench, code, 2)["1"]
     assert (
         doubt_about(first, second) == ""
         and differences(fingerprint(first, second, library_padding([(first, second)])), third, third) == []
@@ -231,6 +241,30 @@ def test_an_upper_half_that_addresses_have_in_both_runs_is_padding_wherever_it_l
     assert (differences(fingerprint(first, second, library_padding([(first, second)])), later, later) == []) == same
 
 
+@pytest.mark.parametrize("stale", ["[c, 0x7F12_3456_7800]", "[0x7F12_3456_7800, d]", "[c, d]"])
+@pytest.mark.parametrize(("later", "expected"), [((1, 0), []), ((2, 3), ["structures"])])
+def test_a_field_counts_though_the_padding_after_it_makes_it_an_address(bench, stale, later, expected):
+    code = f"""
+        c, d = (new(1024) + 256 & ~0xFF for _ in "cd")
+        run(a, {WITH_OPTIONS}=struct.pack('Q', {stale}[x % 2] + 1 + x // 2))
+    """
+    assert differences(fingerprint(*pair(bench, code, 0, 1), {}), *pair(bench, code, *later)) == expected
+
+
+@pytest.mark.parametrize(("field", "expected"), [(0xBF80_0000, []), (0xBF80_0004, ["structures"])])
+@pytest.mark.parametrize("foreign", [(), ("_Z1k1S",)])
+def test_so_does_a_field_of_four_bytes_before_the_upper_half_of_an_address(field, expected, foreign):
+    def run(low, upper_halves):
+        found = []
+        for upper, pointer in zip(upper_halves, ("@0\tp1+8\t", ""), strict=True):
+            line = f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{pointer}={struct.pack('2I', low, upper).hex()}\th0\n"
+            found.append(Reader(lambda _: Image(str, False), foreign).read([line], str))
+        return [linked(ours, [], theirs)["1"] for ours, theirs in (found, found[::-1])]
+
+    earlier, later = run(0xBF80_0000, (0x7FAE, 0x7F11)), run(field, (0x7F4C, 0x7F07))
+    assert differences(fingerprint(*earlier, library_padding([earlier])), *later) == expected
+
+
 def test_a_field_after_an_empty_member_counts(bench):
     code = f"run(a, {WITH_OPTIONS}=bytes([[0x5A, 0xA5][x % 2], x // 2]))"
     first, second, *later = (traces(bench, code, x)["1"] for x in range(4))
@@ -249,7 +283,7 @@ def test_a_field_after_an_empty_member_counts(bench):
     ],
 )
 def test_only_a_structures_plain_bytes_can_pass_for_padding(bench, code):
-    assert "differs from run to run" in doubt_about(*(traces(bench, code, x)["1"] for x in (0, 1)))
+    assert "differs from run to run" in doubt_about(*pair(bench, code, 0, 1))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -15,10 +15,15 @@ STACK = 0x7FFF  # the upper half of an address there. It has only four values, a
 _TOP_OF_THE_STACK = re.compile(rb"[\xfc-\xfe]\x7f\0\0")
 
 
+class Pointer(NamedTuple):
+    address: bytes
+    pinned: bool
+
+
 class Arguments(NamedTuple):
     steady: list[str]  # the words that must be the same in every run
     structures: bytes
-    pinned: list[int]  # where those point to pinned memory
+    pointers: dict[int, Pointer]  # by their place in those
 
 
 def split_launch(kernel: str, words: list[str], name_of: Callable[[str], str], *, foreign: bool) -> Arguments:
@@ -28,32 +33,42 @@ def split_launch(kernel: str, words: list[str], name_of: Callable[[str], str], *
     sizes = [len(word) // 2 for word in words if word[0] == "="]
     declared = _scalar_parameters(kernel)
     scalars = iter(declared if len(declared) == len(sizes) else [size <= 8 for size in sizes])
-    steady, pointers, structures, pinned = list[str](), list[list[str]](), bytearray(), list[int]()
+    steady, targets, structures, pointers = list[str](), list[list[str]](), bytearray(), dict[int, Pointer]()
     for word in (rest := iter(words)):
         if word[0] == "@":
-            pointers.append([word, next(rest)])
+            targets.append([word, next(rest)])
         elif word[0] == "p":  # pinned or managed memory, up to the hash of its content
-            (owner := pointers[-1] if pointers else steady).append(word)
+            (owner := targets[-1] if targets else steady).append(word)
             while owner[-1][0] != "#":
                 owner.append(next(rest))
         elif word[0] != "=":
             steady.append(word)
         elif next(scalars) and not foreign:
-            steady += (*chain(*pointers), word)
-            pointers.clear()
+            steady += chain(*targets) if targets else (word,)
+            targets.clear()
         else:
             value = bytearray.fromhex(word[1:])
             if foreign and len(value) == 1 and not value[0] % 8:
                 value[0] = 0  # an empty functor often holds the end of an address, which two runs share one time in 16
-            for place, *target in pointers:
+            for place, *target in targets:
                 at, text = int(place[1:]), "\t".join(name_of(each) if each[0] == "p" else each for each in target)
+                pointers[len(structures) + at] = Pointer(bytes(value[at : at + POINTER]), pinned=len(target) > 1)
                 value[at : at + POINTER] = hashlib.blake2b(text.encode(), digest_size=POINTER).digest()
-                if len(target) > 1:
-                    pinned.append(len(structures) + at)
             structures += value + bytes(-len(value) % 8)
             steady.append(f"={len(value)} bytes")
-            pointers.clear()
-    return Arguments(steady, _TOP_OF_THE_STACK.sub(STACK.to_bytes(4, "little"), structures), pinned)
+            targets.clear()
+    return Arguments(steady, _TOP_OF_THE_STACK.sub(STACK.to_bytes(4, "little"), structures), pointers)
+
+
+def agreed(ours: bytes, pointers: Mapping[int, Pointer], theirs: bytes, their_pointers: Mapping[int, Pointer]) -> bytes:
+    """A field and the padding after it can make an address in some buffer. So where the other run does not have the
+    same pointer, ours is plain bytes again, and the field counts."""
+    result = bytearray(ours)
+    for at, pointer in pointers.items():
+        both_pinned = pointer.pinned and at in their_pointers and their_pointers[at].pinned
+        if ours[at : at + POINTER] != theirs[at : at + POINTER] and not both_pinned:
+            result[at : at + POINTER] = pointer.address
+    return bytes(result)
 
 
 @cache

@@ -31,7 +31,9 @@ def _same_pinned_memory(first: Trace, second: Trace) -> bool:
     """A pointer to it that both traces have is no padding, so other content behind it is other work."""
     return all(
         first.structures[layout][at : at + POINTER] == second.structures[layout][at : at + POINTER]
-        for layout, at in first.pinned & second.pinned
+        for layout, ours in first.pointers.items()
+        for at, theirs in second.pointers[layout].items()
+        if theirs.pinned and at in ours and ours[at].pinned
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpugate.checks.trace.arguments import split_launch
+from gpugate.checks.trace.arguments import Pointer, agreed, split_launch
 from gpugate.checks.trace.code import can_be_written
 from gpugate.checks.trace.sharing import Turn, predecessors
 from gpugate.checks.trace.threads import untangled
@@ -36,7 +36,7 @@ class Trace(Struct):
     code: dict[str, set[str]] = {}  # by kernel
     structures: dict[Layout, bytes] = {}  # the arguments that may hold padding, launch after launch
     pointed_at: set[str] = set()  # the buffers in those
-    pinned: set[tuple[Layout, int]] = set()  # where they point to pinned memory
+    pointers: dict[Layout, dict[int, Pointer]] = {}  # by their place there
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
     has_threads: bool = False
     doubt: str = ""
@@ -54,7 +54,7 @@ class _Test:
     def __init__(self) -> None:
         self.texts, self.code = defaultdict[Aspect, list[str]](list), defaultdict[str, set[str]](set)
         self.structures = defaultdict[Layout, bytearray](bytearray)
-        self.pinned: set[tuple[Layout, int]] = set()
+        self.pointers = defaultdict[Layout, dict[int, Pointer]](dict)
         self.reached: set[str] = set()
         self.names: dict[str, str] = {}  # buffers and handles, numbered as this test comes to them
         self.made: list[str] = []
@@ -136,11 +136,12 @@ class Reader:
             test.texts[Aspect.CODE].append(code)
             if self._has_variables(first):
                 self._touch(first)
-            words, values, pinned = split_launch(name, words[1:], self._named_by_birth, foreign=name in self._foreign)
+            foreign = name in self._foreign
+            words, values, pointers = split_launch(name, words[1:], self._named_by_birth, foreign=foreign)
             words.append(self._settings)
             if values:
-                layout = Layout(_portable(name), len(values), name in self._foreign)
-                test.pinned.update((layout, len(test.structures[layout]) + at) for at in pinned)
+                layout = Layout(_portable(name), len(values), foreign)
+                test.pointers[layout] |= {len(test.structures[layout]) + at: each for at, each in pointers.items()}
                 test.structures[layout] += values
         aspect = _ASPECTS.get(kind) or (Aspect.COPIES if name.startswith(("cuMemcpy", "cuMemset")) else Aspect.ORDER)
         text, order = test.texts[aspect], [aspect.value]
@@ -204,14 +205,26 @@ class Reader:
             code=test.code,
             structures={kernel: bytes(values) for kernel, values in test.structures.items()},
             pointed_at={each for turn in test.turns for each in turn.pointed_at},
-            pinned=test.pinned,
+            pointers=test.pointers,
             has_threads=test.has_threads,
             doubt=test.doubt,
         )
 
 
 def linked(traces: dict[str, Trace], processes: list[list[Turn]], other: dict[str, Trace]) -> dict[str, Trace]:
-    """The traces of one run with their `after`, which needs the traces of the other."""
+    """The traces of one run with their `after`, and with only those pointers that the traces of the other confirm."""
     pointed_at = {test: trace.pointed_at for test, trace in other.items()}
     after = {test: earlier for turns in processes for test, earlier in predecessors(turns, pointed_at).items()}
-    return {test: replace(trace, after=after.get(test, ())) for test, trace in traces.items()}
+
+    def structures(ours: Trace, theirs: Trace) -> dict[Layout, bytes]:
+        return {
+            layout: agreed(
+                values, ours.pointers[layout], theirs.structures.get(layout, b""), theirs.pointers.get(layout, {})
+            )
+            for layout, values in ours.structures.items()
+        }
+
+    return {
+        test: replace(trace, after=after.get(test, ()), structures=structures(trace, other.get(test, NO_TRACE)))
+        for test, trace in traces.items()
+    }

@@ -102,23 +102,20 @@ static void hash_buffer(Line *line, const Buffer *buffer, Word *budget) {
 }
 
 void put_argument(Line *line, const void *bytes, size_t size, Word stream) {
-    unsigned char copy[size + 1];
-    memcpy(copy, bytes, size);
     for (size_t at = 0; at + sizeof(Word) <= size; at += sizeof(Word)) {
         Word word, budget = MOST_HOST_BYTES;
         Buffer found = {0};
-        memcpy(&word, copy + at, sizeof word);
+        memcpy(&word, (const char *)bytes + at, sizeof word);
         {
             HOLD(buffers_lock);
             found = *(put_pointer(line, word, at) ?: &found);
         }
-        if (found.size) memset(copy + at, 0, sizeof word);
         if (found.residence != PINNED) continue;
         settle(line, stream);
         HOLD(buffers_lock);
         hash_buffer(line, &found, &budget);
     }
-    put_bytes(line, copy, size);
+    put_bytes(line, bytes, size);
 }
 
 // The host writes managed memory with no driver call, and its buffers often point to each other. So all of it counts.

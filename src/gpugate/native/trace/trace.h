@@ -5,7 +5,7 @@
 //     12        a number                    p3+40   an address: 40 bytes into the buffer numbered 3
 //     h5        a stream or an event        g7      a graph
 //     #9f       the hash of some content    =01ff   the bytes of a kernel's argument
-//     @8        where in the next content or argument the next address lay. Zeros stand in its place there
+//     @8        where in the next content or argument the next address lies. The hash of content leaves it out
 #pragma once
 #include "../witness/witness.h"
 
