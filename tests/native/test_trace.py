@@ -11,7 +11,8 @@ import pytest
 from gpugate import native
 from gpugate.checks.trace.code import Code
 from gpugate.checks.trace.fingerprint import differences, doubt_about, fingerprint, library_padding
-from gpugate.checks.trace.reading import Image, Reader, linked
+from gpugate.checks.trace.pairing import linked
+from gpugate.checks.trace.reading import Image, Reader
 
 HELPERS = """
 import tempfile, threading
@@ -25,7 +26,7 @@ def new(size=64): return make("cuMemAlloc_v2", size)
 def upload(buffer, content): call("cuMemcpyHtoD_v2", buffer, content, len(content))
 def poke(address, value): ctypes.c_int.from_address(address).value = value
 def pinned(content):
-    ctypes.memmove(start := make("cuMemHostAlloc", 64, 0), content, len(content))
+    ctypes.memmove(start := make("cuMemHostAlloc", 1024, 0) + 256 & ~0xFF | 8, content, len(content))
     return struct.pack("Q", start)
 def rows(content, pitch):
     host = ctypes.create_string_buffer(content)
@@ -90,10 +91,11 @@ CHANGES = {
     f"run(a, {WITH_OPTIONS}=bytes([x]) + os.urandom(7))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(4) + struct.pack('I', 30000 + x))": "structures",
     f"run(a, {WITH_OPTIONS}=os.urandom(8) + struct.pack('Q', b if x else a))": "structures",
-    f"run(a, {WITH_OPTIONS}=pinned(bytes([x])))": "structures",
+    f"run(a, {WITH_OPTIONS}=pinned(bytes([x])))": "launches",
     f"run(a, {WITH_OPTIONS}=pinned(struct.pack('Q', b + 4 * x)))": "structures",
     f"c, d = pinned(b''), pinned(b''); run(a, {WITH_OPTIONS}=c + (d if x else c))": "structures",
-    f"run(a, name={LIBRARY!r}, options=pinned(bytes([x])))": "structures",
+    f"run(a, name={LIBRARY!r}, options=pinned(bytes([x])))": "launches",
+    f"[run(a, name={LIBRARY!r}, options=each) for each in (os.urandom(8), pinned(bytes([x])))]": "launches",
     "in_threads(lambda: run(new()), lambda: run(new(), 4 * x), x)": "launches",
     "c = new(); in_threads(lambda: run(c), lambda: upload(c, b'1'), x)": "order",
     "in_threads(lambda: run(a), lambda: upload(b, b'1'), x)": "order",
@@ -185,16 +187,16 @@ def test_the_same_work_has_the_same_fingerprint(bench, code):
         "struct.pack('2I', 7, [0x7fff, 0x7fff, 0x7ffc][x])",
         "struct.pack('I', [0x2bde_81d0, 0x1e93_a8d0, 0x3362_0280][x])",
         "struct.pack('Q', [b + 8, 0x7f12_3456_7890, a][x])",
-        "[pinned(b'1'), bytes(8), pinned(b'2')][x]",
-        "[bytes(8), pinned(struct.pack('Q', b)), bytes(8)][x]",
+        "[pinned(b'1'), b'?' * 8, pinned(b'2')][x]",
+        "[b'?' * 8, pinned(struct.pack('Q', b)), b'?' * 8][x]",
     ],
 )
 def test_padding_does_not_count(bench, padding):
     code = f"run(a, {WITH_OPTIONS}={padding})"
-    (first, second), third = pair(bench, code, 0, 1), traces(bench, code, 2)["1"]
+    (first, second), later = pair(bench, code, 0, 1), pair(bench, code, 2, 1)
     assert (
         doubt_about(first, second) == ""
-        and differences(fingerprint(first, second, library_padding([(first, second)])), third, third) == []
+        and differences(fingerprint(first, second, library_padding([(first, second)])), later[0], later[0]) == []
     )
 
 
@@ -220,21 +222,21 @@ def test_parts_of_an_address_that_two_runs_can_share_do_not_count_in_a_library(t
 
 
 @pytest.mark.parametrize(
-    ("addresses", "field", "same"),
+    ("addresses", "of_a_buffer", "field", "same"),
     [
-        ((0x7FB2_1000_0000, 0x7FB2_2000_0000), 0x7FB2, True),
-        ((0x5601_1000_0000, 0x5601_2000_0000), 0x5601, True),
-        ((0x7FB2_1000_0000, 0x7F07_2000_0000), 0x7FB2, False),
-        ((0x7FB2_1000_0000, 0x7FB2_2000_0000), 0x7FB1, False),
-        ((0x7FB2_1000_0000, 0x7FB2_1000_0000), 0x7FB2, False),
-        ((0x7FFD_1000_0000, 0x7FFD_2000_0000), 0x7FFF, False),
-        ((0x0008_1000_0000, 0x0008_2000_0000), 0x0008, False),
+        ((0x7FAE_1000_0000, 0x7FAF_2000_0000), True, 0x7FB2, True),
+        ((0x7FB2_1000_0000, 0x7F07_2000_0000), True, 0x7FB2, False),
+        ((0x7FB2_1000_0000, 0x7FB2_2000_0000), True, 0x7FB1, False),
+        ((0x7FFA_1000_0000, 0x7FFA_2000_0000), True, 0x7FFF, False),
+        ((0x0008_1000_0000, 0x0008_2000_0000), True, 0x0008, False),
+        ((0x5600_5A5A_5A01, 0x5600_A5A5_A501), False, 0x5600, False),
     ],
 )
-def test_an_upper_half_that_addresses_have_in_both_runs_is_padding_wherever_it_lies(addresses, field, same):
+def test_an_upper_half_that_both_runs_addresses_have_is_padding_wherever_it_lies(addresses, of_a_buffer, field, same):
     def trace(address, value):
+        argument = "@0\tp1+0\t" * of_a_buffer + "=" + struct.pack("2Q", address, value).hex()
         reader = Reader(lambda _: Image(str, False), foreign={"_Z1k1S"})
-        return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t={struct.pack('2Q', address, value).hex()}\th0\n"], str)["1"]
+        return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{argument}\th0\n"], str)["1"]
 
     first, second = (trace(address, field) for address in addresses)
     later = trace(addresses[0], 0x7F4F)
@@ -277,6 +279,7 @@ def test_a_field_after_an_empty_member_counts(bench):
         "run(a, 4 * x)",
         f"run(a, 4 * x, {WITH_OPTIONS}=b'')",
         "upload(a, bytes([x]))",
+        f"in_threads(*(lambda c=c: run(a, {WITH_OPTIONS}=struct.pack('Q', c)) for c in (new(), new())), x)",
         f"run(a, {WITH_OPTIONS}=pinned(bytes([x])))",
         f"[run(a, name={LIBRARY!r}, options=bytes(8) + pinned(bytes([n]))) for n in (7, x)]",
         f"in_threads(*(lambda n=n: run(new(), {WITH_OPTIONS}=bytes([n ^ x])) for n in (2, 3)), 0)",
@@ -339,6 +342,12 @@ def test_a_pointer_that_only_one_trace_has_in_a_structure_ties_no_tests_together
     code = f"c = new(); mark(2); run(new(), {WITH_OPTIONS}=struct.pack('Q', c * x))"
     with_it, without = (traces(bench, code, x) for x in (1, 0))
     assert [traces(bench, code, 1, other)["2"].after for other in (with_it, without)] == [("1",), ()]
+
+
+@pytest.mark.parametrize("making", ["[new() for _ in range(1 + x)][-1]", "new(64 + 64 * x)"])
+def test_a_structures_pointer_ties_a_test_to_one_whose_work_differs_from_run_to_run(bench, making):
+    code = f"c = {making}; mark(2); run(new(), {WITH_OPTIONS}=struct.pack('Q', c))"
+    assert traces(bench, code, 0, traces(bench, code, 1))["2"].after == ("1",)
 
 
 @pytest.mark.parametrize(("kernel", "expected"), [(LIBRARY, []), ("_Z4workPil7Options", ["structures"])])

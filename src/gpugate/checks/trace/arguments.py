@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -58,17 +58,6 @@ def split_launch(kernel: str, words: list[str], name_of: Callable[[str], str], *
             steady.append(f"={len(value)} bytes")
             targets.clear()
     return Arguments(steady, _TOP_OF_THE_STACK.sub(STACK.to_bytes(4, "little"), structures), pointers)
-
-
-def agreed(ours: bytes, pointers: Mapping[int, Pointer], theirs: bytes, their_pointers: Mapping[int, Pointer]) -> bytes:
-    """A field and the padding after it can make an address in some buffer. So where the other run does not have the
-    same pointer, ours is plain bytes again, and the field counts."""
-    result = bytearray(ours)
-    for at, pointer in pointers.items():
-        both_pinned = pointer.pinned and at in their_pointers and their_pointers[at].pinned
-        if ours[at : at + POINTER] != theirs[at : at + POINTER] and not both_pinned:
-            result[at : at + POINTER] = pointer.address
-    return bytes(result)
 
 
 @cache

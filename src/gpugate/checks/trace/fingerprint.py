@@ -7,11 +7,12 @@ of the same code are left out. Any other difference between the two means that t
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
-from gpugate.checks.trace.arguments import POINTER, STACK
+from gpugate.checks.trace.arguments import STACK
+from gpugate.checks.trace.pairing import UNSTEADY
 from gpugate.checks.trace.reading import Layout, Trace
 from gpugate.model.names import digest
 from gpugate.model.reuse import Aspect, Fingerprint
@@ -23,60 +24,37 @@ _UPPER_HALVES = dict.fromkeys((*range(0x5500, 0x5700), *range(0x7E00, 0x8000)), 
 
 def doubt_about(first: Trace, second: Trace) -> str:
     same = (first.aspects, first.after, _sizes(first)) == (second.aspects, second.after, _sizes(second))
-    same = same and _same_pinned_memory(first, second) and not (first.has_threads and _traded(first, second))
-    return first.doubt or second.doubt or ("" if same else "its GPU work differs from run to run")
-
-
-def _same_pinned_memory(first: Trace, second: Trace) -> bool:
-    """A pointer to it that both traces have is no padding, so other content behind it is other work."""
-    return all(
-        first.structures[layout][at : at + POINTER] == second.structures[layout][at : at + POINTER]
-        for layout, ours in first.pointers.items()
-        for at, theirs in second.pointers[layout].items()
-        if theirs.pinned and at in ours and ours[at].pinned
-    )
-
-
-def _traded(first: Trace, second: Trace) -> bool:
-    """Whether a field has the same values in another order, as when threads trade jobs. It is then no padding."""
-    for layout, values in first.structures.items():
-        ours, theirs, step = array("I", values), array("I", second.structures[layout]), layout.size // 4
-        for these, those in ((ours[at::step], theirs[at::step]) for at in range(step)):
-            if these != those and sorted(these) == sorted(those):
-                return True
-    return False
+    return first.doubt or second.doubt or ("" if same else UNSTEADY)
 
 
 def _sizes(trace: Trace) -> list[tuple[Layout, int]]:
     return [(layout, len(values)) for layout, values in trace.structures.items()]
 
 
-def library_padding(pairs: Iterable[tuple[Trace, Trace]]) -> dict[Layout, bytes]:
+def library_padding(pairs: Sequence[tuple[Trace, Trace]]) -> dict[Layout, bytes]:
     """For each kernel of a library, the mask that fits all its launches. PyTorch leaves hundreds of bytes unset in one,
     and some of those are the same in any two runs by chance."""
-    launches = [
-        (layout, values, second.structures[layout])
-        for first, second in pairs
-        for layout, values in first.structures.items()
-        if layout.foreign
-    ]
-    unsteady, shared = defaultdict[Layout, int](int), dict.fromkeys(_shared_upper_halves(launches), 0)
-    for layout, ours, theirs in launches:
-        changed = _xor(ours, array("I", (shared.get(w, w) for w in array("I", theirs))).tobytes() if shared else theirs)
-        for at in range(0, len(changed), layout.size):
-            unsteady[layout] |= int.from_bytes(changed[at : at + layout.size])
+    unsteady = defaultdict[Layout, int](int)
+    # Now and then, two runs have their memory so close together that addresses begin alike.
+    shared = _upper_halves(first for first, _ in pairs) & _upper_halves(second for _, second in pairs)
+    for first, second in pairs:
+        for layout in (each for each in first.structures if each.foreign):
+            changed = _xor(first.structures[layout], _without(shared, second.structures[layout]))
+            for at in range(0, len(changed), layout.size):
+                unsteady[layout] |= int.from_bytes(changed[at : at + layout.size])
     words = {layout: array("I", bits.to_bytes(layout.size)) for layout, bits in unsteady.items()}
     return {layout: b"".join(bytes(4) if word else b"\xff" * 4 for word in each) for layout, each in words.items()}
 
 
-def _shared_upper_halves(launches: Iterable[tuple[Layout, bytes, bytes]]) -> set[int]:
-    """About one time in a hundred, two runs have their libraries or heaps so close that addresses begin alike."""
-    ours, theirs = set[int](), set[int]()
-    for _, first, second in launches:
-        ours.update(array("Q", first))
-        theirs.update(array("Q", second))
-    shared = {word >> 32 for word in ours - theirs} & {word >> 32 for word in theirs - ours}
-    return (shared & _UPPER_HALVES.keys()) - {STACK}
+def _upper_halves(traces: Iterable[Trace]) -> set[int]:
+    """Of the addresses of one run's buffers, and of its libraries, which Linux maps a little above those."""
+    pointers = (each for trace in traces for by_place in trace.pointers.values() for each in by_place.values())
+    halves = {int.from_bytes(half, "little") for half in {pointer.address[4:] for pointer in pointers}}
+    return {half + above for half in halves for above in range(8)} & _UPPER_HALVES.keys() - {STACK}
+
+
+def _without(words: set[int], values: bytes) -> bytes:
+    return array("I", (0 if each in words else each for each in array("I", values))).tobytes() if words else values
 
 
 def fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> Fingerprint:

@@ -8,11 +8,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from gpugate.checks.trace.arguments import Pointer, agreed, split_launch
+from gpugate.checks.trace.arguments import Pointer, split_launch
 from gpugate.checks.trace.code import can_be_written
-from gpugate.checks.trace.sharing import Turn, predecessors
+from gpugate.checks.trace.sharing import Turn
 from gpugate.checks.trace.threads import untangled
 from gpugate.model.names import digest, portable
 from gpugate.model.reuse import OUTSIDE, Aspect
@@ -35,7 +34,7 @@ class Trace(Struct):
     aspects: dict[Aspect, str] = {}
     code: dict[str, set[str]] = {}  # by kernel
     structures: dict[Layout, bytes] = {}  # the arguments that may hold padding, launch after launch
-    pointed_at: set[str] = set()  # the buffers in those
+    pointed_at: set[str] = set()  # the tests that made the buffers in those
     pointers: dict[Layout, dict[int, Pointer]] = {}  # by their place there
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
     has_threads: bool = False
@@ -171,11 +170,12 @@ class Reader:
         """It does not depend on which other buffers the test has come to."""
         thing, _, offset = pointer.partition("+")
         self._test.reached.add(thing)
-        name = f"{self._births.get(thing)} {self._descriptions.get(thing, '')}"
+        birth = self._births.get(thing, "")
         if carrier := self._carrier(thing):
-            self._turn.pointed_at[name] = carrier
+            # Not the buffer's number or size, which differ between the traces if its maker's work does.
+            self._turn.pointed_at[carrier] = birth.rpartition(" ")[0] or self._homes.get(thing, "")
             self._held.add(carrier)
-        return f"{name} {offset}"
+        return f"{birth} {self._descriptions.get(thing, '')} {offset}"
 
     def _carrier(self, thing: str) -> str:
         """What can take its content from test to test. Pinned memory is hashed whenever the GPU can read it."""
@@ -204,27 +204,8 @@ class Reader:
             aspects={aspect: digest("\t".join(text)) for aspect, text in test.texts.items()},
             code=test.code,
             structures={kernel: bytes(values) for kernel, values in test.structures.items()},
-            pointed_at={each for turn in test.turns for each in turn.pointed_at},
+            pointed_at={each for turn in test.turns for each in turn.pointed_at.values()},
             pointers=test.pointers,
             has_threads=test.has_threads,
             doubt=test.doubt,
         )
-
-
-def linked(traces: dict[str, Trace], processes: list[list[Turn]], other: dict[str, Trace]) -> dict[str, Trace]:
-    """The traces of one run with their `after`, and with only those pointers that the traces of the other confirm."""
-    pointed_at = {test: trace.pointed_at for test, trace in other.items()}
-    after = {test: earlier for turns in processes for test, earlier in predecessors(turns, pointed_at).items()}
-
-    def structures(ours: Trace, theirs: Trace) -> dict[Layout, bytes]:
-        return {
-            layout: agreed(
-                values, ours.pointers[layout], theirs.structures.get(layout, b""), theirs.pointers.get(layout, {})
-            )
-            for layout, values in ours.structures.items()
-        }
-
-    return {
-        test: replace(trace, after=after.get(test, ()), structures=structures(trace, other.get(test, NO_TRACE)))
-        for test, trace in traces.items()
-    }

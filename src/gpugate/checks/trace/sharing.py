@@ -11,7 +11,7 @@ class Turn:
 
     def __init__(self, test: str) -> None:
         self.test, self.touched = test, set[str]()
-        self.pointed_at: dict[str, str] = {}  # from a structure, by the name that each has in every run
+        self.pointed_at: dict[str, str] = {}  # from a structure, each with the test that made it
 
 
 def predecessors(turns: Sequence[Turn], pointed_at: Mapping[str, Collection[str]]) -> dict[str, tuple[str, ...]]:
@@ -21,7 +21,7 @@ def predecessors(turns: Sequence[Turn], pointed_at: Mapping[str, Collection[str]
     heirs: dict[Turn, Turn] = {}
     after = defaultdict[Turn, set[str]](set)
     for turn in turns:
-        confirmed = (thing for name, thing in turn.pointed_at.items() if name in pointed_at.get(turn.test, ()))
+        confirmed = (thing for thing, maker in turn.pointed_at.items() if maker in pointed_at.get(turn.test, ()))
         for thing in (*turn.touched, *confirmed):
             holder = holders.get(thing, turn)
             while holder in heirs:

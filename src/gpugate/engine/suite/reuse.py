@@ -111,7 +111,7 @@ class Reuse:
         traced, checked = self._traced or self._trace(), {test.id: test for test in evidence.tests}
         sources = {test: self._sources[test] for test in plan.reused}
         seen = {kernel for each in traced.values() for kernel in each.first.code}
-        masks = library_padding((each.first, each.second) for each in traced.values() if not each.doubt)
+        masks = library_padding([(each.first, each.second) for each in traced.values() if not each.doubt])
         fingerprints = {
             test: replace(
                 fingerprint(t.first, t.second, masks), reusable=_same_launches(checked.get(test), t.result, seen)

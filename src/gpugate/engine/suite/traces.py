@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from gpugate.checks.base import Check, Setting
 from gpugate.checks.trace.fingerprint import doubt_about
-from gpugate.checks.trace.reading import NO_TRACE, Trace, linked
+from gpugate.checks.trace.pairing import linked
+from gpugate.checks.trace.reading import NO_TRACE, Trace
 from gpugate.checks.trace.sharing import Turn
 from gpugate.checks.trace.tracer import STACK_FILLS, Images, Tracer
 from gpugate.engine.scheduler import side_by_side
