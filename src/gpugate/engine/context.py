@@ -6,7 +6,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Hashable
-from concurrent.futures import wait
 from contextlib import nullcontext
 from pathlib import Path
 from threading import Event, Lock
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 
 from gpugate import native
 from gpugate.engine.earlier import Earlier
-from gpugate.engine.scheduler import Once, Rank, Scheduler, Slot, side_by_side, start
+from gpugate.engine.scheduler import Once, Rank, Scheduler, Slot, side_by_side
 from gpugate.model.enums import Cause
 from gpugate.model.errors import UnavailableError
 from gpugate.model.evidence import Ending, Exit, Obstacle, Provenance
@@ -131,7 +130,11 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
 
     def kit(self, variant: Variant) -> Path:
         """The folder of the witness, the fence and the canaries, compiled in the variant's toolchain."""
-        return side_by_side(lambda part: self._kit_with(variant, part), (_LIBRARY, _CANARY))[0]
+
+        def build() -> Path:
+            return side_by_side(lambda part: self._kit_with(variant, part), (_LIBRARY, _CANARY))[0]
+
+        return self.once(("kit", self.toolchain(variant).name), build)
 
     def _kit_with(self, variant: Variant, part: int) -> Path:
         toolchain = self.toolchain(variant)
@@ -143,7 +146,7 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
             return folder
 
         def build() -> Path:
-            folder = self.once(("kit", toolchain.name), copy)
+            folder = self.once(("kit folder", toolchain.name), copy)
             try:
                 with self.scheduler.hold(Slot(Rank.KIT)):
                     self.ask(variant, native.build_commands(toolchain.path(folder))[part], folder)
@@ -182,12 +185,9 @@ class RunContext(msgspec.Struct, frozen=True, kw_only=True):
             return device
 
         def probe_while_compiling() -> Device:
-            probed = start(probe)
-            try:
-                self.kit(variant)
-            finally:
-                wait([probed])
-            return probed.result()
+            _, device = side_by_side(lambda work: work(), (lambda: self.kit(variant), probe))
+            assert isinstance(device, Device)
+            return device
 
         return self.once(("device", self.environment_of(variant), variant.builds), probe_while_compiling)
 
