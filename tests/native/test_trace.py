@@ -210,6 +210,8 @@ def test_padding_does_not_count(bench, padding):
         ("=1000000000000000", "=1000000001000000", True, False),
         ("=0000000000000000", "=457f000000000000", True, False),
         ("=1000000000000000", "=10000000457f0000", False, False),
+        ("=10000000fc7f0000", "=10000000fe7f0000", False, True),
+        ("=00fc7f0000000000", "=00fe7f0000000000", False, False),
     ],
 )
 def test_parts_of_an_address_that_two_runs_can_share_do_not_count_in_a_library(then, now, foreign, same):
@@ -241,6 +243,15 @@ def test_an_upper_half_that_both_runs_addresses_have_is_padding_wherever_it_lies
     first, second = (trace(address, field) for address in addresses)
     later = trace(addresses[0], 0x7F4F)
     assert (differences(fingerprint(first, second, library_padding([(first, second)])), later, later) == []) == same
+
+
+def test_such_an_upper_half_is_padding_though_the_other_trace_has_zero_there():
+    def trace(value):
+        line = f"1\t1\tlaunch\t_Z1k1S\t0\t1\t@0\tp1+0\t={struct.pack('2Q', 0x7FAE << 32, value).hex()}\th0\n"
+        return Reader(lambda _: Image(str, False), foreign={"_Z1k1S"}).read([line], str)["1"]
+
+    first, second, later = map(trace, (0, 0x7FAE, 0x7F4F))
+    assert differences(fingerprint(first, second, library_padding([(first, second)])), later, later) == []
 
 
 @pytest.mark.parametrize("stale", ["[c, 0x7F12_3456_7800]", "[0x7F12_3456_7800, d]", "[c, d]"])
@@ -348,6 +359,11 @@ def test_a_pointer_that_only_one_trace_has_in_a_structure_ties_no_tests_together
 def test_a_structures_pointer_ties_a_test_to_one_whose_work_differs_from_run_to_run(bench, making):
     code = f"c = {making}; mark(2); run(new(), {WITH_OPTIONS}=struct.pack('Q', c))"
     assert traces(bench, code, 0, traces(bench, code, 1))["2"].after == ("1",)
+
+
+def test_so_it_does_if_another_test_makes_the_buffer_in_each_trace(bench):
+    code = f"mark(1 + x); c = new(); mark(3); run(new(), {WITH_OPTIONS}=struct.pack('Q', c))"
+    assert [traces(bench, code, x, traces(bench, code, 1 - x))["3"].after for x in (0, 1)] == [("1",), ("2",)]
 
 
 @pytest.mark.parametrize(("kernel", "expected"), [(LIBRARY, []), ("_Z4workPil7Options", ["structures"])])

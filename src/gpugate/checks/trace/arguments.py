@@ -57,7 +57,11 @@ def split_launch(kernel: str, words: list[str], name_of: Callable[[str], str], *
             structures += value + bytes(-len(value) % 8)
             steady.append(f"={len(value)} bytes")
             targets.clear()
-    return Arguments(steady, _TOP_OF_THE_STACK.sub(STACK.to_bytes(4, "little"), structures), pointers)
+    return Arguments(steady, _TOP_OF_THE_STACK.sub(_one_stack, structures), pointers)
+
+
+def _one_stack(found: re.Match[bytes]) -> bytes:
+    return found[0] if found.start() % 4 else STACK.to_bytes(4, "little")
 
 
 @cache

@@ -39,7 +39,7 @@ def library_padding(pairs: Sequence[tuple[Trace, Trace]]) -> dict[Layout, bytes]
     shared = _upper_halves(first for first, _ in pairs) & _upper_halves(second for _, second in pairs)
     for first, second in pairs:
         for layout in (each for each in first.structures if each.foreign):
-            changed = _xor(first.structures[layout], _without(shared, second.structures[layout]))
+            changed = _xor(first.structures[layout], _inverted(shared, second.structures[layout]))
             for at in range(0, len(changed), layout.size):
                 unsteady[layout] |= int.from_bytes(changed[at : at + layout.size])
     words = {layout: array("I", bits.to_bytes(layout.size)) for layout, bits in unsteady.items()}
@@ -53,8 +53,11 @@ def _upper_halves(traces: Iterable[Trace]) -> set[int]:
     return {half + above for half in halves for above in range(8)} & _UPPER_HALVES.keys() - {STACK}
 
 
-def _without(words: set[int], values: bytes) -> bytes:
-    return array("I", (0 if each in words else each for each in array("I", values))).tobytes() if words else values
+def _inverted(words: set[int], values: bytes) -> bytes:
+    """So that these words differ from whatever the other trace has in their place."""
+    if not words:
+        return values
+    return array("I", (each ^ 0xFFFF_FFFF if each in words else each for each in array("I", values))).tobytes()
 
 
 def fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> Fingerprint:

@@ -16,11 +16,21 @@ UNSTEADY = "its GPU work differs from run to run"
 def linked(traces: dict[str, Trace], processes: list[list[Turn]], other: dict[str, Trace]) -> dict[str, Trace]:
     """The traces of one run with their `after`, and with only those pointers that the other run confirms."""
     pointed_at = {test: trace.pointed_at for test, trace in other.items()}
+    pointed_at |= {t: ours.pointed_at for t, ours in traces.items() if _point_apart(ours, other.get(t, NO_TRACE))}
     after = {test: earlier for turns in processes for test, earlier in predecessors(turns, pointed_at).items()}
     return {
         test: replace(_confirmed(trace, other.get(test, NO_TRACE)), after=after.get(test, ()))
         for test, trace in traces.items()
     }
+
+
+def _point_apart(ours: Trace, theirs: Trace) -> bool:
+    """Whether both have a pointer in one place, under two names. In each run another test may have made the buffer."""
+    return any(
+        ours.structures[layout][at : at + POINTER] != theirs.structures[layout][at : at + POINTER]
+        for layout, places in theirs.pointers.items()
+        for at in places.keys() & ours.pointers.get(layout, {}).keys()
+    )
 
 
 def _confirmed(ours: Trace, theirs: Trace) -> Trace:
