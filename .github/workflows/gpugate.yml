@@ -126,6 +126,7 @@ jobs:
           merge-multiple: true
           path: .gpugate/cache
       - name: Fetch the last push's results
+        id: push
         if: needs.plan.outputs.push
         continue-on-error: true # then every test runs
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -136,6 +137,7 @@ jobs:
           merge-multiple: true
           path: ${{ runner.temp }}/earlier/push
       - name: Fetch the last scheduled run's results
+        id: schedule
         if: needs.plan.outputs.schedule
         continue-on-error: true # then every test runs
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -148,7 +150,10 @@ jobs:
       - name: Run this shard of the gates that need a GPU
         env:
           SHARD: ${{ matrix.shard }}
-          EARLIER: ${{ needs.plan.outputs.push || needs.plan.outputs.schedule }}
+          # One run's results alone could hide a failure in the other's.
+          EARLIER: >-
+            ${{ steps.push.outcome != 'failure' && steps.schedule.outcome != 'failure'
+            && (needs.plan.outputs.push || needs.plan.outputs.schedule) || '' }}
         run: >-
           gpugate run --device --shard "$SHARD" --results ".gpugate/results/device-${SHARD%/*}-$GITHUB_RUN_ATTEMPT"
           ${EARLIER:+--reuse "$RUNNER_TEMP/earlier"}

@@ -191,7 +191,11 @@ class GitHub(Service):
             if step.get("name") == "Install" or not self.wanted(step, contexts, ok):
                 continue
             if "uses" in step:
-                self.action(step["uses"], {key: expand(v, contexts) for key, v in step["with"].items()}, workspace)
+                inputs = {key: expand(value, contexts) for key, value in step["with"].items()}
+                if step.get("continue-on-error") and inputs["run-id"] not in self.kept:
+                    contexts["steps"][step["id"]]["outcome"] = "failure"
+                else:
+                    self.action(step["uses"], inputs, workspace)
                 continue
             env = {key: expand(value, contexts) for key, value in (self.workflow["env"] | step.get("env", {})).items()}
             (temp / "output").write_text("")
