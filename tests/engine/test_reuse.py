@@ -179,6 +179,99 @@ def test_work_that_a_host_test_switches_on_is_never_reused_away(gpu_project):
     assert [finding["test"][-1] for finding in run[f"{SUITE}/fence"]["findings"]] == ["b"]
 
 
+def test_a_buffer_in_a_structure_counts_though_the_tests_come_in_any_order(gpu_project):
+    tests = """
+import library, os, pytest
+@pytest.mark.parametrize("case", sorted("abc", reverse=os.getenv("GPUGATE_TRACE") == "90"))
+def test_view(case): library.use(100 if case == "b" else 0)
+"""
+    code = """
+import functools
+table = functools.cache(lambda: (touch(), make("cuMemAlloc_v2", {}))[1])
+def use(offset): run("_Z4work4Viewl", buffer=table(), offset=offset, free=False)
+"""
+    project = change(suite(gpu_project, tests, checks='["fence"]'), code.format(120))
+    earlier = kept(project)
+    assert change(project, code.format(64)).run("--reuse", earlier).verdicts[f"{SUITE}/fence"] == "failed"
+
+
+def test_new_launches_run_with_the_first_and_the_last_earlier_test_of_their_kernel(gpu_project):
+    tests = "import library, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test_scan(n): library.scan(n)\n"
+    code = "first = {{}}\ndef scan(n): size = 128 if n == 3 else 8192; run('scan', size, offset={} - 4)"
+    project, gate = change(suite(gpu_project, tests, checks='["fence"]'), code.format("size")), f"{SUITE}/fence"
+    earlier = kept(project)
+    run = change(project, code.format("first.setdefault('size', size)")).run("--reuse", earlier, "-j1")
+    assert run.verdicts[gate] == "failed" and "launches its kernel in a new way" in notes(run, gate)
+    assert [test["id"][-2] for test in run[gate]["tests"] if test.get("checked_at")] == ["1", "4"]
+
+
+# The stand-in sanitizer reports the leaks that it is told of.
+LEAKS = """
+import atexit
+held = []
+def a(): held.append(run("fill", free=False, code=b"{}"))
+atexit.register(lambda: "FAKEGPU_SESSION" in os.environ and open(os.environ["FAKEGPU_SESSION"] + "/events", "a")
+    .write("l" * len(held)))
+"""
+
+
+def with_baseline(project):
+    project.config('baseline = "known.toml"\n' + (project.root / "gpugate.toml").read_text())
+    project.run()
+    assert project.gpugate("baseline").returncode == 0
+    return project
+
+
+def test_a_known_leak_cannot_grow_in_a_new_test(gpu_project):
+    project = with_baseline(change(with_library(gpu_project), LEAKS.format("ret;")))
+    earlier = kept(project)
+    project.write("tests/test_new.py", "import library\ndef test_new(): library.run('other')")
+    assert reused(project.run("--reuse", earlier)) == "abc"
+    project.write("tests/test_new.py", "import library\ndef test_new(): library.run('other', buffer=library.a())")
+    run = project.run("--reuse", earlier, "-j1")
+    assert run.code == 1 and "may add to its known leak" in notes(run)
+
+
+@pytest.mark.parametrize(("frees", "verdict"), [("held.pop()", "passed"), ("held[0]", "failed")])
+def test_memory_that_a_reused_test_frees_is_no_leak(gpu_project, frees, verdict):
+    code = LEAKS + "def c(): run('sum'), held and call('cuMemFree_v2', {})"
+    project = change(with_library(gpu_project), code.format("ret;", "held.pop()"))
+    earlier = kept(project, "-j1")
+    run = change(project, code.format("nop;", frees)).run("--reuse", earlier, "-j1")
+    assert run.verdicts[MEMCHECK] == verdict and "memory stays allocated that these free" in notes(run)
+
+
+def test_a_known_finding_is_checked_again_when_its_file_changes(gpu_project):
+    project = change(with_library(gpu_project), "def b(): run('oob_write')")
+    project.write("k.cu", "out[n] = 1;\n")
+    project.env["FAKEGPU_SOURCE"] = "k.cu:1"
+    earlier = kept(with_baseline(project))
+    assert reused(project.run("--reuse", earlier)) == "abc"
+    project.write("k.cu", "result[n] = 1;\n")
+    run = project.run("--reuse", earlier)
+    assert (run.code, reused(run)) == (1, "ac") and "a file that its known finding names" in notes(run)
+
+
+def test_a_failure_holds_beside_a_later_attempt_and_in_damaged_evidence(gpu_project):
+    code = f"def b(): run('scan'); assert not (os.getenv('UNLUCKY') and {CHECKED})"
+    project, both = change(with_library(gpu_project), code), gpu_project.root.parent / "both"
+    job = {"GITHUB_RUN_ID": "7", "GITHUB_JOB": "device"}
+    project.run("--results", both / "1", UNLUCKY="1", GITHUB_RUN_ATTEMPT="1", **job)
+    project.run("--results", both / "2", GITHUB_RUN_ATTEMPT="2", **job)
+    assert reused(project.run("--reuse", both / "2")) == "abc"
+    assert "b" not in reused(project.run("--reuse", both))
+    (both / "1/gates" / MEMCHECK / reader.EVIDENCE).write_text("{")
+    run = project.run("--reuse", both)
+    assert reused(run) == "" and "evidence.json cannot be used" in notes(run)
+
+
+def test_a_result_from_uncommitted_changes_says_so(gpu_project):
+    project = with_library(gpu_project)
+    commit = project.commit()
+    earlier = kept(change(project, "def b(): run('other')"))
+    assert f"at commit {commit[:10]} with uncommitted changes on" in notes(project.run("--reuse", earlier))
+
+
 def test_a_suite_that_ran_again_whole_is_traced_whole(gpu_project):
     code = """
 import time
@@ -277,10 +370,7 @@ def test_a_result_that_is_not_clean_is_never_reused(gpu_project, code, env):
 
 
 def test_a_known_finding_is_carried_along_until_the_baseline_drops_it(gpu_project):
-    project = change(with_library(gpu_project), "def b(): run('oob_write')")
-    project.config('baseline = "known.toml"\n' + (project.root / "gpugate.toml").read_text())
-    project.run()
-    assert project.gpugate("baseline").returncode == 0
+    project = with_baseline(change(with_library(gpu_project), "def b(): run('oob_write')"))
     for _ in range(2):
         run = project.run("--reuse", "gate-results")
         assert (run.code, reused(run), len(run[MEMCHECK]["known"]), run.json["warnings"]) == (0, "abc", 1, [])

@@ -15,9 +15,10 @@ from gpugate.engine.suite import reuse
 from gpugate.engine.suite.cover import covering
 from gpugate.engine.suite.plan import TestPlan
 from gpugate.engine.suite.traces import Traced
-from gpugate.model.evidence import Activity, Carried, Launches, Outcome, TestResult
+from gpugate.model.enums import Kind
+from gpugate.model.evidence import Activity, Carried, Evidence, Finding, Launches, Outcome, Process, TestResult
 from gpugate.model.names import digest
-from gpugate.model.plan import Policy
+from gpugate.model.plan import Policy, Source
 from gpugate.model.reuse import OUTSIDE, Aspect
 from gpugate.verdicts.reuse import Offer
 from tests.verdicts.records import MEMCHECK
@@ -57,16 +58,17 @@ def test_each_test_is_run_reused_or_left_out_exactly_once(kernels, after, change
         kernel_code={},
         clean=results,
         unclean=frozenset(unclean),
-        carried=(Carried(None, tuple(sharing_a_finding)),),
+        carried=(Carried(Finding(kind=Kind.RACE, message="race"), tuple(sharing_a_finding)),),
     )
     terms = SimpleNamespace(policy=Policy(), today=datetime.now(UTC).date())
-    jobs = SimpleNamespace(gate=MEMCHECK, suite=MEMCHECK.suite, context=SimpleNamespace(terms=terms))
+    jobs = SimpleNamespace(gate=MEMCHECK, suite=MEMCHECK.suite, context=SimpleNamespace(terms=terms, source=Source()))
     traced = {test: Traced(each, each, "", results.get(test)) for test, each in now.items()}
 
+    plain = Evidence(gate="", run="", processes=(Process(command=(), exit=None, tests=tuple(results.values())),))
     plan = TestPlan(run=tuple(TESTS), left_out={}, elsewhere=())
     plan = covering(plan, [*results.values()], CHECK) if cover else plan
     with patch.multiple(reuse, traces=lambda *_: traced, _conditions=lambda *_: "same"):
-        plan = reuse.Reuse(jobs, CHECK, None, plan, None, Earlier({MEMCHECK.id: [offer]})).shortened()
+        plan = reuse.Reuse(jobs, CHECK, plain, plan, None, Earlier({MEMCHECK.id: [offer]})).shortened()
 
     reused = set(plan.reused)
     assert sorted([*plan.run, *reused, *plan.left_out]) == [*TESTS] and all(plan.left_out.values())

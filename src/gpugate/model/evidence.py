@@ -152,6 +152,7 @@ class TestResult(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     program: str = ""  # if it is a case of GoogleTest or Catch2: the CTest test or command that ran it
     checked_at: float = 0.0  # if it is reused: when the run began that really checked it, and at which commit
     checked_in: str | None = None
+    checked_dirty: bool = False  # with changes that were not committed
     work: Work = NO_WORK
 
     def having_done(self, body: Activity, fixtures: Activity | None = None) -> "TestResult":

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -20,19 +20,25 @@ class TestFiles:
         for file in self._files:
             self._by_name[PurePosixPath(file).name].append(file)
 
-    def of(self, test: str, command: Iterable[str]) -> list[str]:
+    def of(self, test: str, command: Sequence[str]) -> list[str]:
         """`command` started the test, and has the project's files relative to its root. Where several files could be
         meant, all count."""
         path, _, case = test.partition("::")
-        # pytest's ids start at its own root, which may lie above or below the project's.
-        namesakes = self._by_name.get(PurePosixPath(path).name, ()) if path.endswith(".py") else ()
-        if found := [f for f in namesakes if f"/{f}".endswith(f"/{path}") or path.endswith(f"/{f}")]:
+        if path.endswith(".py") and (found := self._meant_by(path)):
             above = {str(folder / "conftest.py") for file in found for folder in PurePosixPath(file).parents}
             return sorted({*found, *above & self._files})
         name = (case or path).removeprefix("Scenario: ")
         names = name, name.partition(" - ")[0], re.split(r"[/<]", name.partition(".")[2])[0]
         defining = {file for each in names for file in self._definitions.get(each, ())}
-        return sorted(defining | self._files.intersection(command))
+        named = {file for word in command for file in self._meant_by(word)}
+        # A program with no cases is most often built from a file of its name.
+        sources = (PurePosixPath(word).name + suffix for word in command[:1] if not case for suffix in _C_FAMILY)
+        return sorted({*defining, *named, *(file for source in sources for file in self._by_name.get(source, ()))})
+
+    def _meant_by(self, path: str) -> list[str]:
+        """pytest's root and a test's working folder may lie above or below the project's."""
+        namesakes, tail = self._by_name.get(PurePosixPath(path).name, ()), path.rpartition("../")[2]
+        return [file for file in namesakes if f"/{file}".endswith(f"/{tail}") or path.endswith(f"/{file}")]
 
     @cached_property
     def _definitions(self) -> dict[str, set[str]]:

@@ -156,12 +156,12 @@ def _notes(gate: Gate, evidence: Evidence, tests: Sequence[TestResult]) -> Itera
 
 def _origins(tests: Sequence[TestResult], today: date) -> Iterator[str]:
     """Where the reused results come from, the oldest first."""
-    origins = sorted((test.checked_at, test.checked_in or "") for test in tests if test.checked_at)
-    by_day = Counter((day_of(time), commit) for time, commit in origins)
-    for (day, commit), number in list(by_day.items())[:_MAX_ORIGINS]:
+    origins = sorted((test.checked_at, test.checked_in or "", test.checked_dirty) for test in tests if test.checked_at)
+    by_day = Counter((day_of(time), commit, dirty) for time, commit, dirty in origins)
+    for (day, commit, dirty), number in list(by_day.items())[:_MAX_ORIGINS]:
         days = (today - day).days
         ago = "today" if days == 0 else "yesterday" if days == 1 else f"{days} days ago"
-        at = f" at commit {commit[:10]}" if commit else ""
+        at = f" at commit {commit[:10]}{' with uncommitted changes' * dirty}" if commit else ""
         yield f"Reused {number:,} test{'s' * (number != 1)}, last checked{at} on {day} ({ago})."
     if len(by_day) > _MAX_ORIGINS:
         yield "The other reused results are newer. status.json has each test's commit and time."

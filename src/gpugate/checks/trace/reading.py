@@ -37,6 +37,8 @@ class Trace(Struct):
     pointed_at: set[str] = set()  # the tests that made the buffers in those
     pointers: dict[Layout, dict[int, Pointer]] = {}  # by their place there
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
+    frees_for: set[str] = set()  # the tests whose buffers it only frees
+    keeps_memory: bool = False  # no test frees some buffer that it made
     has_threads: bool = False
     doubt: str = ""
 
@@ -55,6 +57,7 @@ class _Test:
         self.structures = defaultdict[Layout, bytearray](bytearray)
         self.pointers = defaultdict[Layout, dict[int, Pointer]](dict)
         self.reached: set[str] = set()
+        self.frees_for: set[str] = set()
         self.names: dict[str, str] = {}  # buffers and handles, numbered as this test comes to them
         self.made: list[str] = []
         self.turns: list[Turn] = []
@@ -115,6 +118,7 @@ class Reader:
                 self._test.names.pop(first, None)
             case "freed" if result == "0" and first.startswith("p") and first not in self._test.reached:
                 self._freed.add(first)  # when an earlier test's garbage goes is of no account
+                self._test.frees_for.add(self._maker(first))
             case "call" if result == "0" and self._turn.test == OUTSIDE and name.startswith("cuCtxSynchronize"):
                 pass  # the runner waits once after each test, however many there are
             case _:
@@ -170,12 +174,14 @@ class Reader:
         """It does not depend on which other buffers the test has come to."""
         thing, _, offset = pointer.partition("+")
         self._test.reached.add(thing)
-        birth = self._births.get(thing, "")
         if carrier := self._carrier(thing):
             # Not the buffer's number or size, which differ between the traces if its maker's work does.
-            self._turn.pointed_at[carrier] = birth.rpartition(" ")[0] or self._homes.get(thing, "")
+            self._turn.pointed_at[carrier] = self._maker(thing) or self._homes.get(thing, "")
             self._held.add(carrier)
-        return f"{birth} {self._descriptions.get(thing, '')} {offset}"
+        return f"{self._births.get(thing, '')} {self._descriptions.get(thing, '')} {offset}"
+
+    def _maker(self, buffer: str) -> str:
+        return self._births.get(buffer, "").rpartition(" ")[0]
 
     def _carrier(self, thing: str) -> str:
         """What can take its content from test to test. Pinned memory is hashed whenever the GPU can read it."""
@@ -206,6 +212,8 @@ class Reader:
             structures={kernel: bytes(values) for kernel, values in test.structures.items()},
             pointed_at={each for turn in test.turns for each in turn.pointed_at.values()},
             pointers=test.pointers,
+            frees_for=test.frees_for,
+            keeps_memory=not self._freed.issuperset(test.made),
             has_threads=test.has_threads,
             doubt=test.doubt,
         )

@@ -105,3 +105,13 @@ def may_be_replaced(passed: Passed, process: Process, counts: Counts) -> bool:
         return False
     blamed = {test for each in findings([process], counts) for test in (each.test, *each.other_tests)}
     return blamed | {test.id for test in process.troubled} <= worse
+
+
+def only_leaks(result: JobResult, counts: Counts) -> bool:
+    """It ran to its end, and has nothing against the project but leaks."""
+
+    def is_other_fault(finding: Finding) -> bool:
+        return finding.kind is not Kind.LEAK and counts(finding)
+
+    sound = all(may_be_replaced({}, process, is_other_fault) for process in result.processes)
+    return sound and any(findings(result.processes, counts))

@@ -67,7 +67,8 @@ def run_checked(jobs: Jobs, check: Check, await_plain: Callable[[], Evidence], e
     result = retries.adapt(jobs.run(check, shares, len(plan.run))) if shares else JobResult()
     together = plan_tests(gate, check, plain, selected, together=True)
     apart = len(shares) > 1 or together != plan or any(each.only for each in check.passes())
-    if shares and apart and (why := retries.why_run_together(result)):
+    why = retries.why_run_together(result) if shares and apart else None
+    if why := why or (reuse.why_run_together(plan, result) if reuse else None):
         plan, first, check = together, result, _fitted(check, plain, together, together=True)
         result = retries.adapt(jobs.run(check, [Share(without=(*plan.left_out, *plan.elsewhere))], len(plan.run)))
         result = replace(

@@ -16,10 +16,13 @@ from gpugate.checks.logs.frames import bare_name
 from gpugate.checks.trace.fingerprint import differences, fingerprint, library_padding
 from gpugate.engine.earlier import Earlier
 from gpugate.engine.scheduler import start
+from gpugate.engine.suite import compare
 from gpugate.engine.suite.jobs import Jobs
 from gpugate.engine.suite.plan import TestPlan
+from gpugate.engine.suite.ties import Ties
 from gpugate.engine.suite.traces import Traced, traces
 from gpugate.model.evidence import Evidence, TestResult
+from gpugate.model.job import JobResult
 from gpugate.model.names import digest, listed, portable
 from gpugate.model.reuse import OUTSIDE, Aspect, Fingerprint, day_of
 from gpugate.verdicts.reuse import Offer
@@ -67,7 +70,7 @@ class Reuse:
         limit, unclean = terms.policy.max_reuse_days, {test for each in self._all_offers for test in each.unclean}
         self._reasons = dict.fromkeys(tests, "it has no clean result to reuse")
         for offer in self._offers:
-            changes = _changes(offer, traced)
+            changes, outdated = _changes(offer, traced), offer.outdated(self._jobs.context.source)
             for test in (offer.clean.keys() & tests) - unclean:
                 then = offer.clean[test]
                 days = (terms.today - day_of(then.checked_at)).days
@@ -75,6 +78,8 @@ class Reuse:
                     self._reasons[test] = reason
                 elif not (now := traced[test].result) or now.outcome is not then.outcome:
                     self._reasons[test] = "it does not end as it did, or not in every run"
+                elif test in outdated:
+                    self._reasons[test] = "a file that its known finding names has changed"
                 elif days < 0 or (limit and days >= limit):
                     self._reasons[test] = "its result is too old for the policy"
                 else:
@@ -84,25 +89,24 @@ class Reuse:
             self._reasons[test] = traced[test].doubt or spawns or self._reasons[test]
         return self._sources.keys()
 
-    def _take(self, taken: set[str]) -> set[str]:
+    def _take(self, clean: set[str]) -> set[str]:
         """Some candidates can only be taken together with others."""
-        tests, traced = self._plan.run, self._traced
-        if self._jobs.suite.serial and len(taken) < len(tests):
-            self._reasons |= dict.fromkeys(taken, "the suite is `serial`, and another test must run")
-            return set()
-        groups = {each.tests for offer in self._offers for each in offer.carried}
-        running = [test for test in tests if test not in taken]
-        while True:
-            for test in running:
-                for earlier in taken.intersection(traced[test].first.after if test in traced else ()):
-                    self._reasons[earlier] = "a test that must run uses device memory from it"
-                    taken.remove(earlier)
-                    running.append(earlier)
-            running = [*taken.intersection(test for group in groups if not taken.issuperset(group) for test in group)]
-            if not running:
-                return taken
-            self._reasons |= dict.fromkeys(running, "it shares a known finding with a test that is not reused")
-            taken.difference_update(running)
+        tests = dict.fromkeys(self._plan.run)
+        if self._jobs.suite.serial and len(clean) < len(tests):
+            bound = dict.fromkeys(clean, "the suite is `serial`, and another test must run")
+        else:
+            plain = [test for test in self._plain.tests if test.id in tests]
+            bound = Ties(self._traced, self._offers, plain).bound(tests, clean)
+        self._reasons |= bound
+        return clean.difference(bound)
+
+    def why_run_together(self, plan: TestPlan, result: JobResult) -> str | None:
+        """What shows that reuse itself has caused a leak, if anything does."""
+        running = set(plan.run)
+        freeing = [test for test in plan.reused if not running.isdisjoint(self._traced[test].first.frees_for)]
+        if freeing and compare.only_leaks(result, self._jobs.counts):
+            return f"memory stays allocated that these free: {listed(freeing)}"
+        return None
 
     def recorded(self, evidence: Evidence, plan: TestPlan, *, ran_whole: bool) -> Evidence:
         """The evidence, with the reused results and their findings, and with a fingerprint for each test."""
@@ -144,7 +148,7 @@ class Reuse:
         if self._earlier.asked and not self._offers:
             other = "the tool, its flags, the GPU, the environment or the suppressions differ from the earlier run's"
             why = other if any(each.conditions for each in self._all_offers) else "the earlier run has no fingerprints"
-            yield f"Nothing was reused: {self._earlier.refusal or why}."
+            yield f"Nothing was reused: {self._earlier.refusal or self._earlier.lost.get(self._jobs.gate.id, why)}."
         by_reason = defaultdict(list)
         for test in filter(self._reasons.__contains__, ran):
             by_reason[self._reasons[test]].append(test)

@@ -1,0 +1,59 @@
+"""Which tests must run with those that run anyway, although they have a clean result."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from gpugate.engine.suite.traces import Traced
+from gpugate.model.enums import Kind
+from gpugate.model.evidence import TestResult
+from gpugate.model.reuse import Aspect
+from gpugate.verdicts.reuse import Offer
+
+
+class Ties(NamedTuple):
+    traced: dict[str, Traced]
+    offers: Sequence[Offer]
+    plain: Sequence[TestResult]  # of the tests that the check would run, in the order in which they ran
+
+    def bound(self, tests: Collection[str], clean: Collection[str]) -> dict[str, str]:
+        """Those of the clean tests that must run if the other tests do, and why."""
+        running = [test for test in tests if test not in clean]
+        reasons = {test: why for test, why in (*self._leaking(running), *self._forerunners()) if test in clean}
+        running += reasons
+        taken = set(clean).difference(reasons)
+        groups = {each.tests for offer in self.offers for each in offer.carried}
+        while True:
+            for test in running:
+                for earlier in taken.intersection(self.traced[test].first.after if test in self.traced else ()):
+                    reasons[earlier] = "a test that must run uses device memory from it"
+                    taken.remove(earlier)
+                    running.append(earlier)
+            running = [*taken.intersection(test for group in groups if not taken.issuperset(group) for test in group)]
+            if not running:
+                return reasons
+            reasons |= dict.fromkeys(running, "it shares a known finding with a test that is not reused")
+            taken.difference_update(running)
+
+    def _forerunners(self) -> Iterator[tuple[str, str]]:
+        """A library may keep a launch's size from its first or its last call. No trace shows such state on the host."""
+        launchers = defaultdict[str, list[str]](list)
+        for test in self.plain:
+            is_new = (
+                test.id in self.traced and not self.traced[test.id].doubt and self._differs(test.id, Aspect.LAUNCHES)
+            )
+            for earlier in (launchers[name] for name, kernel in test.work.kernels.items() if not kernel.foreign):
+                for each in (earlier[0], earlier[-1]) if earlier and is_new else ():
+                    yield each, "a later test launches its kernel in a new way, and may depend on it"
+                earlier.append(test.id)
+
+    def _leaking(self, running: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Only one process can show whether a known leak has grown, or comes once in each."""
+        keeping = (test for test in running if test not in self.traced or self.traced[test].first.keeps_memory)
+        if any(self._differs(test, Aspect.MEMORY) for test in keeping):
+            leaks = (each for offer in self.offers for each in offer.carried if each.finding.kind is Kind.LEAK)
+            yield from ((test, "a test that runs may add to its known leak") for leak in leaks for test in leak.tests)
+
+    def _differs(self, test: str, aspect: Aspect) -> bool:
+        earlier = (offer.fingerprints[test].aspects.get(aspect) for offer in self.offers if test in offer.fingerprints)
+        return test not in self.traced or self.traced[test].first.aspects.get(aspect) not in earlier
