@@ -426,7 +426,7 @@ def test_a_case_is_reused_until_its_work_or_its_file_changes(gpu_project, build,
     project.write("c.cpp", source)
     assert project.run().code == 0
     project.write("c.cpp", f"{source} // changed")
-    judged = project.run("--reuse", "gate-results", B="k oob_write")
+    judged = project.run("--reuse", "gate-results", B="oob_write")
     reused = {test["id"] for test in judged[MEMCHECK]["tests"] if "checked_at" in test}
     assert (reused, judged[MEMCHECK]["findings"][0]["test"]) == ({"s::S.a", f"s::{LAST[kind]}"}, "s::S.b"), judged
 
