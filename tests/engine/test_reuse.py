@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -195,12 +196,24 @@ def use(offset): run("_Z4work4Viewl", buffer=table(), offset=offset, free=False)
     assert change(project, code.format(64)).run("--reuse", earlier).verdicts[f"{SUITE}/fence"] == "failed"
 
 
-def test_new_launches_run_with_the_first_and_the_last_earlier_test_of_their_kernel(gpu_project):
+CACHED_SIZE = """
+first = {{}}
+def scan(n):
+    size = 128 if n == 3 else 8192
+    run("{kernel}", size, offset={last} - 4)
+    if {unseeded} and n == 3:
+        call("cuMemcpyHtoD_v2", buffer := make("cuMemAlloc_v2", 16), os.urandom(16), 16), call("cuMemFree_v2", buffer)
+"""
+
+
+@pytest.mark.parametrize(("kernel", "unseeded"), [("scan", False), ("_Z4workPi4View", False), ("scan", True)])
+def test_new_launches_run_with_the_first_and_the_last_earlier_test_of_their_kernel(gpu_project, kernel, unseeded):
     tests = "import library, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test_scan(n): library.scan(n)\n"
-    code = "first = {{}}\ndef scan(n): size = 128 if n == 3 else 8192; run('scan', size, offset={} - 4)"
-    project, gate = change(suite(gpu_project, tests, checks='["fence"]'), code.format("size")), f"{SUITE}/fence"
+    code, gate = partial(CACHED_SIZE.format, kernel=kernel, unseeded=unseeded), f"{SUITE}/fence"
+    project = change(suite(gpu_project, tests, checks='["fence"]'), code(last="size"))
     earlier = kept(project)
-    run = change(project, code.format("first.setdefault('size', size)")).run("--reuse", earlier, "-j1")
+    assert project.run("--reuse", earlier)[gate]["reused"] == 5 - unseeded
+    run = change(project, code(last="first.setdefault('size', size)")).run("--reuse", earlier, "-j1")
     assert run.verdicts[gate] == "failed" and "launches its kernel in a new way" in notes(run, gate)
     assert [test["id"][-2] for test in run[gate]["tests"] if test.get("checked_at")] == ["1", "4"]
 
@@ -239,6 +252,22 @@ def test_memory_that_a_reused_test_frees_is_no_leak(gpu_project, frees, verdict)
     earlier = kept(project, "-j1")
     run = change(project, code.format("nop;", frees)).run("--reuse", earlier, "-j1")
     assert run.verdicts[MEMCHECK] == verdict and "memory stays allocated that these free" in notes(run)
+    assert "no clean result" not in notes(run)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def b(): held and run('scan', buffer=held.pop())\ndef c(): run('fill', size={})",
+        "a()\ndef a(): run('other', size={})\ndef c(): run('sum'), call('cuMemFree_v2', held.pop())",
+    ],
+    ids=["that it also uses", "from before the first test"],
+)
+def test_nor_is_other_memory_that_it_frees(gpu_project, code):
+    project = change(with_library(gpu_project), LEAKS.format("ret;") + code.format(120))
+    earlier = kept(project, "-j1")
+    run = change(project, LEAKS.format("ret;") + code.format(240)).run("--reuse", earlier, "-j1")
+    assert run.code == 0 and "memory stays allocated that these free" in notes(run)
 
 
 def test_a_known_finding_is_checked_again_when_its_file_changes(gpu_project):

@@ -31,4 +31,5 @@ class Fingerprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     aspects: dict[Aspect, str] = {}  # digests
     padding: bytes = b""  # deflated: for each byte of its structure arguments, 0 if that does not count and else 0xff
     after: tuple[str, ...] = ()  # tests whose work is part of its own, since it uses what they left on the GPU
+    doubted: bool = False  # it has only the aspects that both traces agree on, which show whether they change
     reusable: bool = False  # the check saw this very work. If not, the fingerprint serves only the tests after it

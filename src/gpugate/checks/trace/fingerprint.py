@@ -70,6 +70,10 @@ def fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> F
     return _under(first, zlib.compress(kept) if kept.strip(b"\xff") else b"")
 
 
+def partial_fingerprint(first: Trace, second: Trace) -> Fingerprint:
+    return Fingerprint(aspects=dict(sorted(first.aspects.items() & second.aspects.items())), doubted=True)
+
+
 def _xor(first: bytes, second: bytes) -> bytes:
     return (int.from_bytes(first) ^ int.from_bytes(second)).to_bytes(len(first))
 

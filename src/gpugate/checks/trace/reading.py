@@ -37,7 +37,7 @@ class Trace(Struct):
     pointed_at: set[str] = set()  # the tests that made the buffers in those
     pointers: dict[Layout, dict[int, Pointer]] = {}  # by their place there
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
-    frees_for: set[str] = set()  # the tests whose buffers it only frees
+    frees_for: set[str] = set()  # the tests whose buffers it frees
     keeps_memory: bool = False  # no test frees some buffer that it made
     has_threads: bool = False
     doubt: str = ""
@@ -117,8 +117,7 @@ class Reader:
                 self._descriptions[first] = " ".join(words[1:])
                 self._test.names.pop(first, None)
             case "freed" if result == "0" and first.startswith("p") and first not in self._test.reached:
-                self._freed.add(first)  # when an earlier test's garbage goes is of no account
-                self._test.frees_for.add(self._maker(first))
+                self._free(first)  # when an earlier test's garbage goes is of no account
             case "call" if result == "0" and self._turn.test == OUTSIDE and name.startswith("cuCtxSynchronize"):
                 pass  # the runner waits once after each test, however many there are
             case _:
@@ -131,7 +130,7 @@ class Reader:
             self._births[first] = f"{self._turn.test} {len(test.made)}"
             test.made.append(first)
         elif kind == "freed" and result == "0":
-            self._freed.add(first)
+            self._free(first)
         elif kind == "setting":
             self._settings = digest(self._settings, name, result, words)
         elif kind == "launch":
@@ -155,6 +154,11 @@ class Reader:
             if is_thing and word[0] == "h":
                 order.append(text[-1])
         test.texts[Aspect.ORDER] += order
+
+    def _free(self, thing: str) -> None:
+        self._freed.add(thing)
+        if thing in self._births:
+            self._test.frees_for.add(self._maker(thing))
 
     def _has_variables(self, image: str) -> bool:
         return self._image(image).has_variables or image in self._written

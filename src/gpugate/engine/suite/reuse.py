@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpugate.checks.base import Check
 from gpugate.checks.binaries import demangle
 from gpugate.checks.logs.frames import bare_name
-from gpugate.checks.trace.fingerprint import differences, fingerprint, library_padding
+from gpugate.checks.trace.fingerprint import differences, fingerprint, library_padding, partial_fingerprint
 from gpugate.engine.earlier import Earlier
 from gpugate.engine.scheduler import start
 from gpugate.engine.suite import compare
@@ -97,12 +97,12 @@ class Reuse:
         else:
             plain = [test for test in self._plain.tests if test.id in tests]
             bound = Ties(self._traced, self._offers, plain).bound(tests, clean)
-        self._reasons |= bound
+        self._reasons = {test: why for test, why in self._reasons.items() if test not in clean} | bound
         return clean.difference(bound)
 
     def why_run_together(self, plan: TestPlan, result: JobResult) -> str | None:
         """What shows that reuse itself has caused a leak, if anything does."""
-        running = set(plan.run)
+        running = {*plan.run, OUTSIDE}
         freeing = [test for test in plan.reused if not running.isdisjoint(self._traced[test].first.frees_for)]
         if freeing and compare.only_leaks(result, self._jobs.counts):
             return f"memory stays allocated that these free: {listed(freeing)}"
@@ -123,6 +123,7 @@ class Reuse:
             for test, t in traced.items()
             if not t.doubt and test not in sources
         }
+        fingerprints |= {test: partial_fingerprint(t.first, t.second) for test, t in traced.items() if t.doubt}
         carried = (each for offer in self._offers for each in offer.carried if sources.get(each.tests[0]) is offer)
         return replace(
             evidence,
@@ -187,7 +188,7 @@ def _changes(offer: Offer, traced: dict[str, Traced]) -> dict[str, str]:
     rewritten = {kernel for kernel in code if offer.kernel_code.get(kernel, code[kernel]) != code[kernel]}
 
     def own(now: Traced, then: Fingerprint | None) -> str:
-        if now.doubt or not then:
+        if now.doubt or not then or then.doubted:
             return now.doubt or "it has no earlier fingerprint"
         aspects = differences(then, now.first, now.second)
         if Aspect.CODE in aspects and (kernels := sorted(k for k in now.first.code if portable(k) in rewritten)):

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from gpugate.checks.trace.fingerprint import differences
 from gpugate.engine.suite.traces import Traced
 from gpugate.model.enums import Kind
 from gpugate.model.evidence import TestResult
-from gpugate.model.reuse import Aspect
+from gpugate.model.reuse import Aspect, Fingerprint
 from gpugate.verdicts.reuse import Offer
 
 
@@ -19,7 +20,7 @@ class Ties(NamedTuple):
     def bound(self, tests: Collection[str], clean: Collection[str]) -> dict[str, str]:
         """Those of the clean tests that must run if the other tests do, and why."""
         running = [test for test in tests if test not in clean]
-        reasons = {test: why for test, why in (*self._leaking(running), *self._forerunners()) if test in clean}
+        reasons = {test: why for test, why in (*self._leaking(running), *self._forerunners(running)) if test in clean}
         running += reasons
         taken = set(clean).difference(reasons)
         groups = {each.tests for offer in self.offers for each in offer.carried}
@@ -35,15 +36,13 @@ class Ties(NamedTuple):
             reasons |= dict.fromkeys(running, "it shares a known finding with a test that is not reused")
             taken.difference_update(running)
 
-    def _forerunners(self) -> Iterator[tuple[str, str]]:
+    def _forerunners(self, running: Collection[str]) -> Iterator[tuple[str, str]]:
         """A library may keep a launch's size from its first or its last call. No trace shows such state on the host."""
+        new = {test for test in running if self._differs(test, Aspect.LAUNCHES) or self._has_other_structures(test)}
         launchers = defaultdict[str, list[str]](list)
         for test in self.plain:
-            is_new = (
-                test.id in self.traced and not self.traced[test.id].doubt and self._differs(test.id, Aspect.LAUNCHES)
-            )
             for earlier in (launchers[name] for name, kernel in test.work.kernels.items() if not kernel.foreign):
-                for each in (earlier[0], earlier[-1]) if earlier and is_new else ():
+                for each in (earlier[0], earlier[-1]) if earlier and test.id in new else ():
                     yield each, "a later test launches its kernel in a new way, and may depend on it"
                 earlier.append(test.id)
 
@@ -55,5 +54,14 @@ class Ties(NamedTuple):
             yield from ((test, "a test that runs may add to its known leak") for leak in leaks for test in leak.tests)
 
     def _differs(self, test: str, aspect: Aspect) -> bool:
-        earlier = (offer.fingerprints[test].aspects.get(aspect) for offer in self.offers if test in offer.fingerprints)
+        earlier = (each.aspects.get(aspect) for each in self._fingerprints(test))
         return test not in self.traced or self.traced[test].first.aspects.get(aspect) not in earlier
+
+    def _has_other_structures(self, test: str) -> bool:
+        first, second, doubt, *_ = self.traced[test]
+        if doubt or all(layout.foreign for layout in first.structures):
+            return False
+        return all(Aspect.STRUCTURES in differences(each, first, second) for each in self._fingerprints(test))
+
+    def _fingerprints(self, test: str) -> Iterator[Fingerprint]:
+        return (offer.fingerprints[test] for offer in self.offers if test in offer.fingerprints)
