@@ -154,6 +154,12 @@ def pair(bench, code, *xs):
     return linked(*first, second[0])["1"], linked(*second, first[0])["1"]
 
 
+def one_launch(argument, foreign=True):
+    """The traces of a run in which the test "1" launches a kernel with one structure."""
+    reader = Reader(lambda _: Image(str, False), foreign={"_Z1k1S"} if foreign else ())
+    return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{argument}\th0\n"], str)
+
+
 @pytest.fixture
 def bench(bench, monkeypatch):
     """The mark's file must be there before the first driver call."""
@@ -215,11 +221,7 @@ def test_padding_does_not_count(bench, padding):
     ],
 )
 def test_parts_of_an_address_that_two_runs_can_share_do_not_count_in_a_library(then, now, foreign, same):
-    def trace(argument):
-        reader = Reader(lambda _: Image(str, False), foreign={"_Z1k1S"} if foreign else ())
-        return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{argument}\th0\n"], str)["1"]
-
-    first, later = trace(then), trace(now)
+    first, later = (one_launch(argument, foreign)["1"] for argument in (then, now))
     assert (differences(fingerprint(first, first, {}), later, later) == []) == same
 
 
@@ -236,9 +238,7 @@ def test_parts_of_an_address_that_two_runs_can_share_do_not_count_in_a_library(t
 )
 def test_an_upper_half_that_both_runs_addresses_have_is_padding_wherever_it_lies(addresses, of_a_buffer, field, same):
     def trace(address, value):
-        argument = "@0\tp1+0\t" * of_a_buffer + "=" + struct.pack("2Q", address, value).hex()
-        reader = Reader(lambda _: Image(str, False), foreign={"_Z1k1S"})
-        return reader.read([f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{argument}\th0\n"], str)["1"]
+        return one_launch("@0\tp1+0\t" * of_a_buffer + "=" + struct.pack("2Q", address, value).hex())["1"]
 
     first, second = (trace(address, field) for address in addresses)
     later = trace(addresses[0], 0x7F4F)
@@ -247,8 +247,7 @@ def test_an_upper_half_that_both_runs_addresses_have_is_padding_wherever_it_lies
 
 def test_such_an_upper_half_is_padding_though_the_other_trace_has_zero_there():
     def trace(value):
-        line = f"1\t1\tlaunch\t_Z1k1S\t0\t1\t@0\tp1+0\t={struct.pack('2Q', 0x7FAE << 32, value).hex()}\th0\n"
-        return Reader(lambda _: Image(str, False), foreign={"_Z1k1S"}).read([line], str)["1"]
+        return one_launch(f"@0\tp1+0\t={struct.pack('2Q', 0x7FAE << 32, value).hex()}")["1"]
 
     first, second, later = map(trace, (0, 0x7FAE, 0x7F4F))
     assert differences(fingerprint(first, second, library_padding([(first, second)])), later, later) == []
@@ -265,13 +264,13 @@ def test_a_field_counts_though_the_padding_after_it_makes_it_an_address(bench, s
 
 
 @pytest.mark.parametrize(("field", "expected"), [(0xBF80_0000, []), (0xBF80_0004, ["structures"])])
-@pytest.mark.parametrize("foreign", [(), ("_Z1k1S",)])
+@pytest.mark.parametrize("foreign", [False, True])
 def test_so_does_a_field_of_four_bytes_before_the_upper_half_of_an_address(field, expected, foreign):
     def run(low, upper_halves):
-        found = []
-        for upper, pointer in zip(upper_halves, ("@0\tp1+8\t", ""), strict=True):
-            line = f"1\t1\tlaunch\t_Z1k1S\t0\t1\t{pointer}={struct.pack('2I', low, upper).hex()}\th0\n"
-            found.append(Reader(lambda _: Image(str, False), foreign).read([line], str))
+        found = [
+            one_launch(f"{pointer}={struct.pack('2I', low, upper).hex()}", foreign)
+            for upper, pointer in zip(upper_halves, ("@0\tp1+8\t", ""), strict=True)
+        ]
         return [linked(ours, [], theirs)["1"] for ours, theirs in (found, found[::-1])]
 
     earlier, later = run(0xBF80_0000, (0x7FAE, 0x7F11)), run(field, (0x7F4C, 0x7F07))
