@@ -201,18 +201,30 @@ first = {{}}
 def scan(n):
     size = 128 if n == 3 else 8192
     run("{kernel}", size, offset={last} - 4)
-    if {unseeded} and n == 3:
-        call("cuMemcpyHtoD_v2", buffer := make("cuMemAlloc_v2", 16), os.urandom(16), 16), call("cuMemFree_v2", buffer)
+    if n == 3:
+        {doubt}
 """
+UNSEEDED = "call('cuMemcpyHtoD_v2', b := make('cuMemAlloc_v2', 16), os.urandom(16), 16), call('cuMemFree_v2', b)"
+CUDA_CHILD = "subprocess.run(['fakegpu-launch', 'child'])"
 
 
-@pytest.mark.parametrize(("kernel", "unseeded"), [("scan", False), ("_Z4workPi4View", False), ("scan", True)])
-def test_new_launches_run_with_the_first_and_the_last_earlier_test_of_their_kernel(gpu_project, kernel, unseeded):
+@pytest.mark.parametrize(
+    ("kernel", "doubt", "unchanged"),
+    [
+        ("scan", "pass", 5),
+        ("_Z4workPi4View", "pass", 5),
+        ("scan", UNSEEDED, 4),
+        ("_Z4workPi4View", UNSEEDED, 4),
+        ("scan", CUDA_CHILD, 2),
+    ],
+    ids=["argument", "structure", "unseeded argument", "unseeded structure", "lost trace"],
+)
+def test_new_launches_run_with_the_first_and_last_earlier_test_of_their_kernel(gpu_project, kernel, doubt, unchanged):
     tests = "import library, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test_scan(n): library.scan(n)\n"
-    code, gate = partial(CACHED_SIZE.format, kernel=kernel, unseeded=unseeded), f"{SUITE}/fence"
+    code, gate = partial(CACHED_SIZE.format, kernel=kernel, doubt=doubt), f"{SUITE}/fence"
     project = change(suite(gpu_project, tests, checks='["fence"]'), code(last="size"))
     earlier = kept(project)
-    assert project.run("--reuse", earlier)[gate]["reused"] == 5 - unseeded
+    assert project.run("--reuse", earlier)[gate]["reused"] == unchanged
     run = change(project, code(last="first.setdefault('size', size)")).run("--reuse", earlier, "-j1")
     assert run.verdicts[gate] == "failed" and "launches its kernel in a new way" in notes(run, gate)
     assert [test["id"][-2] for test in run[gate]["tests"] if test.get("checked_at")] == ["1", "4"]
@@ -245,6 +257,15 @@ def test_a_known_leak_cannot_grow_in_a_new_test(gpu_project):
     assert run.code == 1 and "may add to its known leak" in notes(run)
 
 
+def test_nor_in_one_whose_trace_is_lost(gpu_project):
+    project = with_baseline(change(with_library(gpu_project), LEAKS.format("ret;")))
+    earlier = kept(project)
+    work = f"{CUDA_CHILD}, held.append(run('other', free=False))"
+    project.write("tests/test_new.py", f"from library import *\ndef test_new(): {work}")
+    run = project.run("--reuse", earlier, "-j1")
+    assert run.code == 1 and "may add to its known leak" in notes(run)
+
+
 @pytest.mark.parametrize(("frees", "verdict"), [("held.pop()", "passed"), ("held[0]", "failed")])
 def test_memory_that_a_reused_test_frees_is_no_leak(gpu_project, frees, verdict):
     code = LEAKS + "def c(): run('sum'), held and call('cuMemFree_v2', {})"
@@ -260,8 +281,9 @@ def test_memory_that_a_reused_test_frees_is_no_leak(gpu_project, frees, verdict)
     [
         "def b(): held and run('scan', buffer=held.pop())\ndef c(): run('fill', size={})",
         "a()\ndef a(): run('other', size={})\ndef c(): run('sum'), call('cuMemFree_v2', held.pop())",
+        "def b(): held or a(), run('scan', size={})\ndef c(): held or a(), call('cuMemFree_v2', held.pop())",
     ],
-    ids=["that it also uses", "from before the first test"],
+    ids=["that it also uses", "from before the first test", "that the first test to run allocates"],
 )
 def test_nor_is_other_memory_that_it_frees(gpu_project, code):
     project = change(with_library(gpu_project), LEAKS.format("ret;") + code.format(120))

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
+from msgspec.structs import replace
+
 from gpugate.checks.trace.arguments import STACK
 from gpugate.checks.trace.pairing import UNSTEADY
 from gpugate.checks.trace.reading import Layout, Trace
@@ -70,8 +72,12 @@ def fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> F
     return _under(first, zlib.compress(kept) if kept.strip(b"\xff") else b"")
 
 
-def partial_fingerprint(first: Trace, second: Trace) -> Fingerprint:
-    return Fingerprint(aspects=dict(sorted(first.aspects.items() & second.aspects.items())), doubted=True)
+def partial_fingerprint(first: Trace, second: Trace, masks: Mapping[Layout, bytes]) -> Fingerprint:
+    """What the two traces of a doubted test agree on."""
+    common = dict(sorted(first.aspects.items() & second.aspects.items()))
+    if _sizes(first) != _sizes(second):
+        return Fingerprint(aspects=common, doubted=True)
+    return replace(fingerprint(replace(first, aspects=common), second, masks), doubted=True)
 
 
 def _xor(first: bytes, second: bytes) -> bytes:

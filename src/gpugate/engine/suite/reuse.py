@@ -102,8 +102,8 @@ class Reuse:
 
     def why_run_together(self, plan: TestPlan, result: JobResult) -> str | None:
         """What shows that reuse itself has caused a leak, if anything does."""
-        running = {*plan.run, OUTSIDE}
-        freeing = [test for test in plan.reused if not running.isdisjoint(self._traced[test].first.frees_for)]
+        # Whoever allocated it in the traces, a test that ran may have done so now, as in a lazy start-up.
+        freeing = [test for test in plan.reused if self._traced[test].first.frees_for - {test}]
         if freeing and compare.only_leaks(result, self._jobs.counts):
             return f"memory stays allocated that these free: {listed(freeing)}"
         return None
@@ -123,7 +123,7 @@ class Reuse:
             for test, t in traced.items()
             if not t.doubt and test not in sources
         }
-        fingerprints |= {test: partial_fingerprint(t.first, t.second) for test, t in traced.items() if t.doubt}
+        fingerprints |= {test: partial_fingerprint(t.first, t.second, masks) for test, t in traced.items() if t.doubt}
         carried = (each for offer in self._offers for each in offer.carried if sources.get(each.tests[0]) is offer)
         return replace(
             evidence,

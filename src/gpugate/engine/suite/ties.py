@@ -48,18 +48,23 @@ class Ties(NamedTuple):
 
     def _leaking(self, running: Collection[str]) -> Iterator[tuple[str, str]]:
         """Only one process can show whether a known leak has grown, or comes once in each."""
-        keeping = (test for test in running if test not in self.traced or self.traced[test].first.keeps_memory)
+        keeping = (test for test in running if self._has_gaps(test) or self.traced[test].first.keeps_memory)
         if any(self._differs(test, Aspect.MEMORY) for test in keeping):
             leaks = (each for offer in self.offers for each in offer.carried if each.finding.kind is Kind.LEAK)
             yield from ((test, "a test that runs may add to its known leak") for leak in leaks for test in leak.tests)
 
     def _differs(self, test: str, aspect: Aspect) -> bool:
         earlier = (each.aspects.get(aspect) for each in self._fingerprints(test))
-        return test not in self.traced or self.traced[test].first.aspects.get(aspect) not in earlier
+        return self._has_gaps(test) or self.traced[test].first.aspects.get(aspect) not in earlier
+
+    def _has_gaps(self, test: str) -> bool:
+        """Work that its trace lacks may have changed in any way."""
+        traced = self.traced.get(test)
+        return not traced or bool(traced.first.doubt or (traced.doubt and not traced.first.code))
 
     def _has_other_structures(self, test: str) -> bool:
-        first, second, doubt, *_ = self.traced[test]
-        if doubt or all(layout.foreign for layout in first.structures):
+        first, second, *_ = self.traced[test]
+        if all(layout.foreign for layout in first.structures):
             return False
         return all(Aspect.STRUCTURES in differences(each, first, second) for each in self._fingerprints(test))
 
