@@ -26,7 +26,7 @@ def new(size=64): return make("cuMemAlloc_v2", size)
 def upload(buffer, content): call("cuMemcpyHtoD_v2", buffer, content, len(content))
 def poke(address, value): ctypes.c_int.from_address(address).value = value
 def pinned(content):
-    ctypes.memmove(start := make("cuMemHostAlloc", 1024, 0) + 256 & ~0xFF | 8, content, len(content))
+    ctypes.memmove(start := make("cuMemHostAlloc", 1024, 0) + 8, content, len(content))
     return struct.pack("Q", start)
 def rows(content, pitch):
     host = ctypes.create_string_buffer(content)

@@ -244,7 +244,8 @@ int cuStreamAttachMemAsync(Word stream, Word address, size_t size, unsigned flag
 int cuMemAllocManaged(Word *at, size_t size, unsigned flags) { return attachment = flags, cuMemAlloc_v2(at, size); }
 static int allocate_pinned(void **address, size_t size) {
     LOCKED;
-    return add_range(&pinned, (Word)(*address = calloc(1, size)), size), 0;
+    if (posix_memalign(address, 256, size)) return 2; // aligned as the real driver's is, wherever the heap lies
+    return add_range(&pinned, (Word)memset(*address, 0, size), size), 0;
 }
 int cuMemAllocHost_v2(void **address, size_t size) {
     return size > setting("FAKEGPU_PINNED_MEMORY", LONG_MAX) ? 2 : allocate_pinned(address, size);
