@@ -103,7 +103,7 @@ class Reuse:
     def why_run_together(self, plan: TestPlan, result: JobResult) -> str | None:
         """What shows that reuse itself has caused a leak, if anything does."""
         # Whoever allocated it in the traces, a test that ran may have done so now, as in a lazy start-up.
-        freeing = [test for test in plan.reused if self._traced[test].first.frees_for - {test}]
+        freeing = [test for test in plan.reused if self._traced[test].first.frees_for_others]
         if freeing and compare.only_leaks(result, self._jobs.counts):
             return f"memory stays allocated that these free: {listed(freeing)}"
         return None
