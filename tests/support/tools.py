@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -20,11 +19,7 @@ def compiler_cache(tool, folder):
     """The environment that gives ccache or sccache a store, and a server, of the test's own."""
     require(tool)
     with socket.create_server(("127.0.0.1", 0)) as free:
-        return {
-            f"{tool.upper()}_DIR": str(folder),
-            "SCCACHE_SERVER_PORT": str(free.getsockname()[1]),
-            "SCCACHE_CONF": str(Path(__file__).with_name("sccache.toml")),
-        }
+        return {f"{tool.upper()}_DIR": str(folder), "SCCACHE_SERVER_PORT": str(free.getsockname()[1])}
 
 
 needs_cmake = needs("cmake", "ctest", "make")
