@@ -64,13 +64,15 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           BRANCH: ${{ github.event.repository.default_branch }}
         run: |
-          for event in push schedule; do
-            run=$(for status in success failure; do
-              gh run list --workflow "$GITHUB_WORKFLOW" --branch "$BRANCH" --event "$event" --status "$status" \
-                --limit 1 --json databaseId --jq '.[].databaseId' || true
-            done | sort -n | tail -n 1)
-            echo "$event=$run" >> "$GITHUB_OUTPUT"
-          done
+          last() {
+            gh run list --workflow "$GITHUB_WORKFLOW" --branch "$BRANCH" --event "$1" --status "$2" \
+              --limit 1 --json databaseId --jq '.[].databaseId'
+          }
+          # A query that fails could hide a red run, so then every test runs.
+          push=$(last push success && last push failure) || exit 0
+          schedule=$(last schedule success && last schedule failure) || exit 0
+          echo "push=$(sort -n <<< "$push" | tail -n 1)" >> "$GITHUB_OUTPUT"
+          echo "schedule=$(sort -n <<< "$schedule" | tail -n 1)" >> "$GITHUB_OUTPUT"
 
   host:
     runs-on: ubuntu-latest

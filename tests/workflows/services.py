@@ -28,6 +28,8 @@ GH = """
 import json, os, sys
 asked = dict(zip(sys.argv[3::2], sys.argv[4::2]))
 runs = [run for run in json.loads(os.environ["RUNS"]) if all(asked[key] == run[key] for key in asked.keys() & run)]
+if any(run.get("unlisted") for run in runs):
+    sys.exit("HTTP 502")
 print(*[run["id"] for run in runs[-1:]])
 """
 

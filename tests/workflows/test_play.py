@@ -85,7 +85,10 @@ def test_only_the_default_branch_hands_on_its_results_and_a_schedule_reuses_none
     assert [reused(service.play()), reused(service.play())] == [4, 4]
     assert reused(service.play_main("schedule")) == 0
     if isinstance(service, GitHub):
-        del service.kept[service.runs[-1]["id"]]  # so that one of the two downloads fails
+        scheduled = service.runs[-1]
+        scheduled["unlisted"] = True  # so that one of the four queries fails
+        assert reused(service.play()) == 0
+        del scheduled["unlisted"], service.kept[scheduled["id"]]  # so that one of the two downloads fails
         assert reused(service.play()) == 0
 
 
