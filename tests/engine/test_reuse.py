@@ -13,7 +13,7 @@ from gpugate.model.plan import Run
 from gpugate.store import reader
 from tests.engine.little_suites import CHECKED, SUITE, launching, stored, suite, suppressing
 
-MEMCHECK = f"{SUITE}/memcheck"
+MEMCHECK, FENCE = f"{SUITE}/memcheck", f"{SUITE}/fence"
 
 # The library under test. The tests only call it, so a change to it leaves their file as it is.
 LIBRARY = """
@@ -169,7 +169,7 @@ def test_a_fault_that_a_tests_own_trace_does_not_explain_is_found(gpu_project, c
     project = change(with_library(gpu_project, setting, checks='["fence"]'), code.format(128))
     assert project.run("--jobs", "1").code == 0
     run = change(project, code.format(4096)).run("--reuse", "gate-results", "--jobs", "1")
-    assert [finding["test"][-1] for finding in run[f"{SUITE}/fence"]["findings"]] == ["b"]
+    assert [finding["test"][-1] for finding in run[FENCE]["findings"]] == ["b"]
 
 
 def test_work_that_a_host_test_switches_on_is_never_reused_away(gpu_project):
@@ -177,7 +177,7 @@ def test_work_that_a_host_test_switches_on_is_never_reused_away(gpu_project):
     project = change(with_library(gpu_project, checks='["fence"]'), code.format([]))
     assert project.run().code == 0
     run = change(project, code.format([4096])).run("--reuse", "gate-results")
-    assert [finding["test"][-1] for finding in run[f"{SUITE}/fence"]["findings"]] == ["b"]
+    assert [finding["test"][-1] for finding in run[FENCE]["findings"]] == ["b"]
 
 
 def test_a_buffer_in_a_structure_counts_though_the_tests_come_in_any_order(gpu_project):
@@ -193,9 +193,10 @@ def use(offset): run("_Z4work4Viewl", buffer=table(), offset=offset, free=False)
 """
     project = change(suite(gpu_project, tests, checks='["fence"]'), code.format(120))
     earlier = kept(project)
-    assert change(project, code.format(64)).run("--reuse", earlier).verdicts[f"{SUITE}/fence"] == "failed"
+    assert change(project, code.format(64)).run("--reuse", earlier).verdicts[FENCE] == "failed"
 
 
+SCANS = "import library, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test_scan(n): library.scan(n)\n"
 CACHED_SIZE = """
 first = {{}}
 def scan(n):
@@ -220,14 +221,74 @@ CUDA_CHILD = "subprocess.run(['fakegpu-launch', 'child'])"
     ids=["argument", "structure", "unseeded argument", "unseeded structure", "lost trace"],
 )
 def test_new_launches_run_with_the_first_and_last_earlier_test_of_their_kernel(gpu_project, kernel, doubt, unchanged):
-    tests = "import library, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test_scan(n): library.scan(n)\n"
-    code, gate = partial(CACHED_SIZE.format, kernel=kernel, doubt=doubt), f"{SUITE}/fence"
-    project = change(suite(gpu_project, tests, checks='["fence"]'), code(last="size"))
+    code, gate = partial(CACHED_SIZE.format, kernel=kernel, doubt=doubt), FENCE
+    project = change(suite(gpu_project, SCANS, checks='["fence"]'), code(last="size"))
     earlier = kept(project)
     assert project.run("--reuse", earlier)[gate]["reused"] == unchanged
     run = change(project, code(last="first.setdefault('size', size)")).run("--reuse", earlier, "-j1")
     assert run.verdicts[gate] == "failed" and "launches its kernel in a new way" in notes(run, gate)
     assert [test["id"][-2] for test in run[gate]["tests"] if test.get("checked_at")] == ["1", "4"]
+
+
+IS_TRACED = "os.getenv('GPUGATE_TRACE')"
+CACHED = "first.setdefault('size', size)"
+
+
+@pytest.mark.parametrize(
+    ("first_step", "last"),
+    [
+        (f"assert not {IS_TRACED}", CACHED),
+        (f"if {IS_TRACED}: return", CACHED),
+        ("pass", f"(size if {IS_TRACED} == '90' else {CACHED})"),
+    ],
+    ids=["fails there", "returns early there", "as before in the first"],
+)
+def test_so_do_launches_that_the_traces_do_not_both_show(gpu_project, first_step, last):
+    code = f"""
+first = {{{{}}}}
+def scan(n):
+    size = 128 if n == 3 else 8192
+    if n == 3:
+        run("warm")
+        {first_step}
+    run("scan", size, offset={{}} - 4)
+"""
+    project = change(suite(gpu_project, SCANS, checks='["fence"]'), code.format("size"))
+    earlier = kept(project, "-j1")
+    assert change(project, code.format(last)).run("--reuse", earlier, "-j1").verdicts[FENCE] == "failed"
+
+
+SHARED_TABLE = """
+import functools
+table = functools.cache(lambda: (touch(), make("cuMemAlloc_v2", 4096))[1])
+def a(): run("fill", buffer=table(), free=False)
+"""
+FREES = "def b(): run('scan'), table.cache_info().currsize and call('cuMemFree_v2', table())\n"
+USES = "def c(): run('{}', buffer=table(), free=False)\n"
+
+
+@pytest.mark.parametrize("kernel", ["sum", "_Z4work4Viewl"])
+@pytest.mark.parametrize("before", [USES, FREES], ids=["a new free", "a new use"])
+def test_a_use_after_another_tests_free_is_found(gpu_project, before, kernel):
+    project = change(with_library(gpu_project, checks='["fence"]'), SHARED_TABLE + before.format(kernel))
+    earlier = kept(project, "-j1")
+    assert reused(project.run("--reuse", earlier, "-j1"), FENCE) == "abc"
+    run = change(project, SHARED_TABLE + FREES + USES.format(kernel)).run("--reuse", earlier, "-j1")
+    assert [(each["kind"], each["test"][-1]) for each in run[FENCE]["findings"]] == [("use-after-free", "c")]
+
+
+def test_a_test_runs_when_a_buffer_that_it_may_reach_is_freed_sooner(gpu_project):
+    code = """
+held = []
+def a(): held.extend([run("fill", free=False), run("fill", free=False)])
+def b(): run("scan"), {}
+def c(): run("sum", buffer=held[0], free=False)
+def d(): run("other"), [call("cuMemFree_v2", each) for each in held]
+"""
+    project = suite(gpu_project, TESTS + "def test_d(): library.d()")
+    earlier = kept(change(project, code.format("None")), "-j1")
+    run = change(project, code.format("call('cuMemFree_v2', held.pop())")).run("--reuse", earlier, "-j1")
+    assert (run.code, reused(run)) == (0, "d")
 
 
 # The stand-in sanitizer reports the leaks that it is told of.
@@ -257,13 +318,29 @@ def test_a_known_leak_cannot_grow_in_a_new_test(gpu_project):
     assert run.code == 1 and "may add to its known leak" in notes(run)
 
 
-def test_nor_in_one_whose_trace_is_lost(gpu_project):
+@pytest.mark.parametrize("first_step", [CUDA_CHILD, f"run('other'); assert not {IS_TRACED}"], ids=["child", "failure"])
+def test_nor_in_one_whose_trace_is_lost(gpu_project, first_step):
     project = with_baseline(change(with_library(gpu_project), LEAKS.format("ret;")))
     earlier = kept(project)
-    work = f"{CUDA_CHILD}, held.append(run('other', free=False))"
+    work = f"{first_step}; held.append(run('other', free=False))"
     project.write("tests/test_new.py", f"from library import *\ndef test_new(): {work}")
     run = project.run("--reuse", earlier, "-j1")
     assert run.code == 1 and "may add to its known leak" in notes(run)
+
+
+def test_a_known_leak_is_kept_when_another_folder_has_some_of_its_tests(gpu_project):
+    leaky = LEAKS.format("ret;").replace("def a()", "def b()")
+    project = with_baseline(change(with_library(gpu_project), leaky))
+    age(kept(project, "-j1", name="both/leaky"), days=1)
+    both = kept(change(project, ""), "-j1", name="both/mended").parent
+    run = change(project, leaky).run("--reuse", both, "-j1")
+    assert (run.code, len(run[MEMCHECK]["known"])) == (0, 1)
+
+
+def test_a_leak_under_cover_comes_with_a_note(gpu_project):
+    code = LEAKS.format("ret;") + "def c(): b(), __import__('time').sleep(1), call('cuMemFree_v2', held.pop())"
+    run = change(with_library(gpu_project, "memcheck = { cover = true }"), code).run("-j1")
+    assert run.code == 1 and "a test that `cover` left out frees this memory" in notes(run)
 
 
 @pytest.mark.parametrize(("frees", "verdict"), [("held.pop()", "passed"), ("held[0]", "failed")])
@@ -279,7 +356,7 @@ def test_memory_that_a_reused_test_frees_is_no_leak(gpu_project, frees, verdict)
 @pytest.mark.parametrize(
     "code",
     [
-        "def b(): held and run('scan', buffer=held.pop())\ndef c(): run('fill', size={})",
+        "def b(): run('fill', size={})\ndef c(): held and run('scan', buffer=held.pop())",
         "a()\ndef a(): run('other', size={})\ndef c(): run('sum'), call('cuMemFree_v2', held.pop())",
         "def b(): held or a(), run('scan', size={})\ndef c(): held or a(), call('cuMemFree_v2', held.pop())",
     ],
@@ -331,7 +408,7 @@ def a(): state['offset'] = {}
 def b(): state['ready'] = run('fill'), time.sleep(1.5)
 def c(): run('scan', offset=state['offset']), 'ready' in state and run('scan'), time.sleep(1.5)
 """
-    project, gate = change(with_library(gpu_project, checks='["fence"]'), code.format(0)), f"{SUITE}/fence"
+    project, gate = change(with_library(gpu_project, checks='["fence"]'), code.format(0)), FENCE
     assert "Run again whole" in notes(project.run("-j2"), gate)
     assert reused(project.run("-j2", "--reuse", "gate-results"), gate) == "bc"
     assert change(project, code.format(4096)).run("-j2", "--reuse", "gate-results").verdicts[gate] == "failed"
@@ -381,7 +458,7 @@ def test_a_finding_before_the_first_test_spoils_them_all(gpu_project):
     assert project.run().code == 1
     project.write("tests/conftest.py", "import library\nlibrary.run('warm_up')")
     run = project.run("--reuse", "gate-results")
-    assert (run.code, reused(run, f"{SUITE}/fence")) == (0, "")
+    assert (run.code, reused(run, FENCE)) == (0, "")
 
 
 @pytest.mark.parametrize("file", ["tests/test_a.py", "tests/conftest.py"])
@@ -448,6 +525,14 @@ def test_a_result_keeps_its_first_date_and_a_policy_bounds_its_age(gpu_project):
         assert project.status(second, "--policy", policy).verdicts[MEMCHECK] == "incomplete reuse-refused"
         run = project.run("--reuse", second, "--policy", policy)
         assert (run.code, reused(run)) == (0, "") and why in notes(run)
+
+
+def test_the_newest_of_two_results_is_taken(gpu_project):
+    project = with_library(gpu_project)
+    push, schedule = (kept(project, name=f"both/{name}") for name in ("push", "schedule"))
+    for old, new in ((push, schedule), (schedule, push)):
+        age(old, days=9), age(new, days=0)
+        assert "(today)" in notes(project.run("--reuse", push.parent))
 
 
 def test_a_folder_that_cannot_be_used_is_a_note(gpu_project):

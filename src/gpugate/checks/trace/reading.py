@@ -37,7 +37,7 @@ class Trace(Struct):
     pointed_at: set[str] = set()  # the tests that made the buffers in those
     pointers: dict[Layout, dict[int, Pointer]] = {}  # by their place there
     after: tuple[str, ...] = ()  # the tests that left it device memory or a graph
-    frees_for_others: bool = False  # it frees a buffer that it did not make
+    frees_for: set[str] = set()  # the other tests whose buffers it frees
     keeps_memory: bool = False  # no test frees some buffer that it made
     has_threads: bool = False
     doubt: str = ""
@@ -57,7 +57,7 @@ class _Test:
         self.structures = defaultdict[Layout, bytearray](bytearray)
         self.pointers = defaultdict[Layout, dict[int, Pointer]](dict)
         self.reached: set[str] = set()
-        self.frees_for_others = False
+        self.frees_for: set[str] = set()
         self.names: dict[str, str] = {}  # buffers and handles, numbered as this test comes to them
         self.made: list[str] = []
         self.turns: list[Turn] = []
@@ -158,7 +158,8 @@ class Reader:
     def _free(self, thing: str) -> None:
         self._freed.add(thing)
         if thing in self._births and self._maker(thing) != self._turn.test:
-            self._test.frees_for_others = True
+            self._test.frees_for.add(self._maker(thing))
+            self._turn.freed.add(thing)
 
     def _has_variables(self, image: str) -> bool:
         return self._image(image).has_variables or image in self._written
@@ -216,7 +217,7 @@ class Reader:
             structures={kernel: bytes(values) for kernel, values in test.structures.items()},
             pointed_at={each for turn in test.turns for each in turn.pointed_at.values()},
             pointers=test.pointers,
-            frees_for_others=test.frees_for_others,
+            frees_for=test.frees_for,
             keeps_memory=not self._freed.issuperset(test.made),
             has_threads=test.has_threads,
             doubt=test.doubt,

@@ -12,6 +12,7 @@ class Turn:
     def __init__(self, test: str) -> None:
         self.test, self.touched = test, set[str]()
         self.pointed_at: dict[str, str] = {}  # from a structure, each with the test that made it
+        self.freed: set[str] = set()  # other tests' buffers
 
 
 def predecessors(turns: Sequence[Turn], pointed_at: Mapping[str, Collection[str]]) -> dict[str, tuple[str, ...]]:
@@ -19,15 +20,21 @@ def predecessors(turns: Sequence[Turn], pointed_at: Mapping[str, Collection[str]
     buffer may point to another. A structure's pointer may be padding, unless the other trace has it too."""
     holders: dict[str, Turn] = {}
     heirs: dict[Turn, Turn] = {}
-    after = defaultdict[Turn, set[str]](set)
+    after, freers = defaultdict[Turn, set[str]](set), defaultdict[Turn, set[str]](set)
+
+    def last_heir(holder: Turn) -> Turn:
+        while holder in heirs:
+            holder = heirs[holder]
+        return holder
+
     for turn in turns:
+        for thing in turn.freed & holders.keys():  # what is left of that turn may still point to it
+            freers[last_heir(holders[thing])].add(turn.test)
         confirmed = (thing for thing, maker in turn.pointed_at.items() if maker in pointed_at.get(turn.test, ()))
         for thing in (*turn.touched, *confirmed):
-            holder = holders.get(thing, turn)
-            while holder in heirs:
-                holder = heirs[holder]
-            if holder is not turn:
+            if (holder := last_heir(holders.get(thing, turn))) is not turn:
                 after[turn] |= after[holder] if holder.test == OUTSIDE else {holder.test}
+                after[turn] |= freers[holder] - {OUTSIDE}
                 heirs[holder] = turn
             holders[thing] = turn
     by_test = defaultdict[str, set[str]](set)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpugate.checks.base import Check
 from gpugate.checks.disturbance.check import Disturbance
 from gpugate.engine.canaries import prove
-from gpugate.engine.suite import deadlines, partition
+from gpugate.engine.suite import compare, deadlines, partition
 from gpugate.engine.suite.blame import blame
 from gpugate.engine.suite.cover import covering
 from gpugate.engine.suite.jobs import Jobs
@@ -84,6 +84,8 @@ def run_checked(jobs: Jobs, check: Check, await_plain: Callable[[], Evidence], e
     collected = tuple(dict.fromkeys((*selected, *result.collected)))
     notes = (*check.notes(result.tests), *_idle_patterns(gate.options.leave_out, (*collected, *left_out)))
     notes += (*deadlines.notes(plain, jobs.deadlines, result.processes),)
+    if Reason.COVERED in left_out.values() and compare.only_leaks(result, jobs.counts):
+        notes += ("If a test that `cover` left out frees this memory, it is no leak. Check that without `cover`.",)
     fewer, varying = retries.fewer_launches(result)
     if varying:
         notes += (f"Launched half or less of the plain run's count, which varies: {listed(sorted(varying))}",)

@@ -82,8 +82,13 @@ class Reuse:
                     self._reasons[test] = "a file that its known finding names has changed"
                 elif days < 0 or (limit and days >= limit):
                     self._reasons[test] = "its result is too old for the policy"
-                else:
+                elif then.checked_at >= self._sources.get(test, offer).clean[test].checked_at:
                     self._sources[test] = offer
+        for shared in (each.tests for offer in self._offers for each in offer.carried):
+            if len({id(self._sources[test]) for test in shared if test in self._sources}) > 1:
+                for test in self._sources.keys() & shared:  # their finding would be lost, or count twice
+                    del self._sources[test]
+                    self._reasons[test] = "it shares a known finding with a test whose result is from another run"
         for test in traced.keys() & tests:
             spawns = "it starts a process, which the witness may have lost" if traced[test].spawns else ""
             self._reasons[test] = traced[test].doubt or spawns or self._reasons[test]
@@ -103,7 +108,7 @@ class Reuse:
     def why_run_together(self, plan: TestPlan, result: JobResult) -> str | None:
         """What shows that reuse itself has caused a leak, if anything does."""
         # Whoever allocated it in the traces, a test that ran may have done so now, as in a lazy start-up.
-        freeing = [test for test in plan.reused if self._traced[test].first.frees_for_others]
+        freeing = [test for test in plan.reused if self._traced[test].first.frees_for]
         if freeing and compare.only_leaks(result, self._jobs.counts):
             return f"memory stays allocated that these free: {listed(freeing)}"
         return None

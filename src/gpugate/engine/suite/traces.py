@@ -33,6 +33,7 @@ class Traced(NamedTuple):
     doubt: str  # why the two are no fingerprint
     result: TestResult | None = None  # if it ended as in the plain run, both times
     spawns: bool = False  # it must run, but what a lost child does cannot reach the tests after it
+    complete: bool = False  # both traces have all its own work, though that may vary
 
 
 def traces(jobs: Jobs, setting: Setting, plain: Evidence, plan: TestPlan, whole: bool) -> dict[str, Traced]:
@@ -103,6 +104,7 @@ def _paired(
         spawns = any(each.spawns for each in same[1:])  # the plain run also starts the compilers for a JIT's cache
         outcomes = {each.outcome for each in same}
         steady = outcomes in ({Outcome.PASSED}, {Outcome.SKIPPED}) and not any(each.reruns for each in same)
-        return Traced(first, second, doubt_about(first, second), same[-1] if steady and not spawns else None, spawns)
+        result, complete = same[-1] if steady and not spawns else None, steady and not (first.doubt or second.doubt)
+        return Traced(first, second, doubt_about(first, second), result, spawns, complete)
 
     return {test: traced(test) for test in (OUTSIDE, *results)}
