@@ -201,10 +201,13 @@ CACHED_SIZE = """
 first = {{}}
 def scan(n):
     size = 128 if n == 3 else 8192
+    if n == 3:
+        {before}
     run("{kernel}", size, offset={last} - 4)
     if n == 3:
         {doubt}
 """
+CACHED = "first.setdefault('size', size)"
 UNSEEDED = "call('cuMemcpyHtoD_v2', b := make('cuMemAlloc_v2', 16), os.urandom(16), 16), call('cuMemFree_v2', b)"
 CUDA_CHILD = "subprocess.run(['fakegpu-launch', 'child'])"
 
@@ -221,17 +224,16 @@ CUDA_CHILD = "subprocess.run(['fakegpu-launch', 'child'])"
     ids=["argument", "structure", "unseeded argument", "unseeded structure", "lost trace"],
 )
 def test_new_launches_run_with_the_first_and_last_earlier_test_of_their_kernel(gpu_project, kernel, doubt, unchanged):
-    code, gate = partial(CACHED_SIZE.format, kernel=kernel, doubt=doubt), FENCE
+    code = partial(CACHED_SIZE.format, kernel=kernel, before="pass", doubt=doubt)
     project = change(suite(gpu_project, SCANS, checks='["fence"]'), code(last="size"))
     earlier = kept(project)
-    assert project.run("--reuse", earlier)[gate]["reused"] == unchanged
-    run = change(project, code(last="first.setdefault('size', size)")).run("--reuse", earlier, "-j1")
-    assert run.verdicts[gate] == "failed" and "launches its kernel in a new way" in notes(run, gate)
-    assert [test["id"][-2] for test in run[gate]["tests"] if test.get("checked_at")] == ["1", "4"]
+    assert project.run("--reuse", earlier)[FENCE]["reused"] == unchanged
+    run = change(project, code(last=CACHED)).run("--reuse", earlier, "-j1")
+    assert run.verdicts[FENCE] == "failed" and "launches its kernel in a new way" in notes(run, FENCE)
+    assert [test["id"][-2] for test in run[FENCE]["tests"] if test.get("checked_at")] == ["1", "4"]
 
 
 IS_TRACED = "os.getenv('GPUGATE_TRACE')"
-CACHED = "first.setdefault('size', size)"
 
 
 @pytest.mark.parametrize(
@@ -244,18 +246,10 @@ CACHED = "first.setdefault('size', size)"
     ids=["fails there", "returns early there", "as before in the first"],
 )
 def test_so_do_launches_that_the_traces_do_not_both_show(gpu_project, first_step, last):
-    code = f"""
-first = {{{{}}}}
-def scan(n):
-    size = 128 if n == 3 else 8192
-    if n == 3:
-        run("warm")
-        {first_step}
-    run("scan", size, offset={{}} - 4)
-"""
-    project = change(suite(gpu_project, SCANS, checks='["fence"]'), code.format("size"))
+    code = partial(CACHED_SIZE.format, kernel="scan", before=f"run('warm')\n        {first_step}", doubt="pass")
+    project = change(suite(gpu_project, SCANS, checks='["fence"]'), code(last="size"))
     earlier = kept(project, "-j1")
-    assert change(project, code.format(last)).run("--reuse", earlier, "-j1").verdicts[FENCE] == "failed"
+    assert change(project, code(last=last)).run("--reuse", earlier, "-j1").verdicts[FENCE] == "failed"
 
 
 SHARED_TABLE = """
@@ -408,10 +402,10 @@ def a(): state['offset'] = {}
 def b(): state['ready'] = run('fill'), time.sleep(1.5)
 def c(): run('scan', offset=state['offset']), 'ready' in state and run('scan'), time.sleep(1.5)
 """
-    project, gate = change(with_library(gpu_project, checks='["fence"]'), code.format(0)), FENCE
-    assert "Run again whole" in notes(project.run("-j2"), gate)
-    assert reused(project.run("-j2", "--reuse", "gate-results"), gate) == "bc"
-    assert change(project, code.format(4096)).run("-j2", "--reuse", "gate-results").verdicts[gate] == "failed"
+    project = change(with_library(gpu_project, checks='["fence"]'), code.format(0))
+    assert "Run again whole" in notes(project.run("-j2"), FENCE)
+    assert reused(project.run("-j2", "--reuse", "gate-results"), FENCE) == "bc"
+    assert change(project, code.format(4096)).run("-j2", "--reuse", "gate-results").verdicts[FENCE] == "failed"
 
 
 def test_a_compiler_or_a_pinned_block_that_a_library_keeps_ties_no_tests_together(gpu_project):

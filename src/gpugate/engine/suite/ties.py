@@ -52,12 +52,14 @@ class Ties(NamedTuple):
 
     def _freeing(self, running: Collection[str]) -> Iterator[tuple[str, str]]:
         """A pointer to a freed buffer is only a number in a trace, so nothing ties its user to the test that freed."""
+        makers = {test: each.first.frees_for for test, each in self.traced.items() if each.first.frees_for}
+        if not makers:
+            return
         changed = {test for test in running if self._has_other_pointers(test)}
         up_to_the_last = dropwhile(lambda test: test not in changed, (test.id for test in reversed(self.plain)))
-        for test in up_to_the_last:
-            if test in self.traced and (makers := self.traced[test].first.frees_for):
-                why = "one test frees another's memory, which a changed test may still use"
-                yield from ((each, why) for each in (test, *makers))
+        for test in filter(makers.__contains__, up_to_the_last):
+            for each in (test, *makers[test]):
+                yield each, "one test frees another's memory, which a changed test may still use"
 
     def _leaking(self, running: Collection[str]) -> Iterator[tuple[str, str]]:
         """Only one process can show whether a known leak has grown, or comes once in each."""

@@ -104,7 +104,8 @@ def _paired(
         spawns = any(each.spawns for each in same[1:])  # the plain run also starts the compilers for a JIT's cache
         outcomes = {each.outcome for each in same}
         steady = outcomes in ({Outcome.PASSED}, {Outcome.SKIPPED}) and not any(each.reruns for each in same)
-        result, complete = same[-1] if steady and not spawns else None, steady and not (first.doubt or second.doubt)
+        result = same[-1] if steady and not spawns else None
+        complete = steady and not (first.doubt or second.doubt)
         return Traced(first, second, doubt_about(first, second), result, spawns, complete)
 
     return {test: traced(test) for test in (OUTSIDE, *results)}
